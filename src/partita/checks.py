@@ -1,0 +1,139 @@
+"""Checks on arguments. Each error names the argument, what came and what was expected."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Lengths = Tensor | Sequence[int] | int | None
+
+
+def is_eager(*tensors: Tensor) -> bool:
+    """Whether these are ordinary tensors whose values can be read, with nothing tracing or transforming."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or any(type(t) not in (Tensor, torch.nn.Parameter) or t.is_meta for t in tensors)
+    )
+
+
+def scores(name: str, tensor: Tensor, *shape: str | int) -> Tensor:
+    """Floating-point scores whose last dimensions are `shape`. Half types become float32.
+
+    A name in `shape` stands for any size, the same wherever it stands, and a number for itself.
+    """
+    if not isinstance(tensor, Tensor) or not tensor.is_floating_point() or tensor.layout != torch.strided:
+        came = (
+            f"{tensor.dtype} in layout {tensor.layout}"
+            if isinstance(tensor, Tensor)
+            else type(tensor).__name__
+        )
+        raise ValueError(f"{name} must be a dense floating-point tensor, got {came}")
+    ends_with(name, tensor, *shape)
+    return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
+
+
+def ends_with(name: str, tensor: Tensor, *shape: str | int) -> None:
+    sizes: dict[str, int] = {}
+    if tensor.dim() < len(shape) or any(
+        actual != (sizes.setdefault(size, actual) if isinstance(size, str) else size)
+        for size, actual in zip(shape, tensor.shape[tensor.dim() - len(shape) :], strict=True)
+    ):
+        expected = ", ".join(["...", *[str(size) for size in shape]])
+        raise ValueError(f"{name} must have shape ({expected}), got {tuple(tensor.shape)}")
+
+
+def not_empty(name: str, tensor: Tensor, dim: int, what: str) -> None:
+    if tensor.shape[dim] == 0:
+        raise ValueError(f"{name} must have at least one {what}, got shape {tuple(tensor.shape)}")
+
+
+def alike(**tensors: Tensor) -> list[Tensor]:
+    """The scores in their widest type, once they are known to be on one device."""
+    first, *_ = tensors.values()
+    for name, tensor in tensors.items():
+        if tensor.device != first.device:
+            raise ValueError(f"{name} must be on {first.device} like the other scores, got {tensor.device}")
+    if all(tensor.dtype == first.dtype for tensor in tensors.values()):
+        return list(tensors.values())
+    return [tensor.double() for tensor in tensors.values()]
+
+
+def batch_shape(**shapes: Sequence[int]) -> tuple[int, ...]:
+    """The shape to which the arguments' batch dimensions broadcast."""
+    batch: tuple[int, ...] = ()
+    for name, shape in shapes.items():
+        rank = max(len(batch), len(shape))
+        padded = [(1,) * (rank - len(sizes)) + tuple(sizes) for sizes in (batch, shape)]
+        if any(a != b and a != 1 and b != 1 for a, b in zip(*padded, strict=True)):
+            raise ValueError(
+                f"{name} has the batch shape {tuple(shape)}, which does not broadcast with {batch}"
+            )
+        batch = tuple(b if a == 1 else a for a, b in zip(*padded, strict=True))
+    return batch
+
+
+def integers(name: str, values: Any) -> Tensor:
+    """A tensor, array or nested list of integers, as int64."""
+    try:
+        tensor = values if isinstance(values, Tensor) else torch.as_tensor(values, device="cpu")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(f"{name} must be a tensor or a list of integers, got {values!r:.80}") from error
+    if tensor.dtype == torch.int64:
+        return tensor
+    if tensor.numel() and (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool):
+        raise ValueError(f"{name} must hold integers, got {tensor.dtype}")
+    return tensor.long()
+
+
+def lengths(values: Lengths, batch: Sequence[int], full: int, shortest: int = 1) -> Tensor:
+    """One length per item, or one for all."""
+    if values is None:
+        return torch.full(tuple(batch), full, dtype=torch.int64, device="cpu")
+    tensor = integers("lengths", values)
+    if batch_shape(scores=batch, lengths=tensor.shape) != tuple(batch):
+        raise ValueError(f"lengths must have the batch shape {tuple(batch)}, got {tuple(tensor.shape)}")
+    return within("lengths", tensor, shortest, full + 1)
+
+
+def mask(values: Tensor, batch: Sequence[int], size: int) -> Tensor:
+    """Booleans, or numbers that are all 0 or 1, of the shape `(*batch, size)` or one that broadcasts to it."""
+    if not isinstance(values, Tensor):
+        raise ValueError(f"mask must be a tensor, got {type(values).__name__}")
+    ends_with("mask", values, size)
+    if batch_shape(scores=batch, mask=values.shape[:-1]) != tuple(batch):
+        raise ValueError(f"mask must have shape {(*batch, size)}, got {tuple(values.shape)}")
+    if values.dtype != torch.bool and is_eager(values) and ((values != 0) & (values != 1)).any():
+        raise ValueError("mask must hold only 1 for a token and 0 for padding, got other numbers")
+    return values.bool()
+
+
+def within(name: str, tensor: Tensor, start: int, stop: int) -> Tensor:
+    """Integers in `range(start, stop)`. If their values cannot be read yet, the engine checks them later."""
+    if is_eager(tensor):
+        largest(name, tensor.numpy(force=True), start, stop)
+    return tensor
+
+
+def largest(name: str, array: NDArray[np.int64], start: int, stop: int) -> int:
+    """The largest entry, once all are known to lie in `range(start, stop)`."""
+    if not array.size:
+        return start
+    low, high = int(array.min()), int(array.max())
+    if low < start or high >= stop:
+        raise ValueError(
+            f"{name} must lie between {start} and {stop - 1}, got {low if low < start else high}"
+        )
+    return high
+
+
+def positive(name: str, value: int) -> int:
+    if isinstance(value, bool) or not hasattr(type(value), "__index__") or value < 1:
+        raise ValueError(f"{name} must be a positive integer, got {value!r}")
+    return operator.index(value)

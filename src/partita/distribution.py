@@ -1,0 +1,227 @@
+"""Every query of a distribution over structures, derived once from the engine's operations."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, register_kl
+
+from partita import checks
+from partita.checks import is_eager
+from partita.engine import Problem
+from partita.semirings import Semiring
+
+
+class StructuredDistribution(Distribution):
+    """A distribution in which a structure's probability is proportional to `exp` of its parts' scores.
+
+    A structure is a 0/1 tensor of `event_shape` that marks its parts. Results have the type of the scores.
+    Properties are computed when first read, and then kept.
+    """
+
+    arg_constraints: dict[str, Any] = {}  # noqa: RUF012
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._results: dict[tuple[str, bool], Tensor] = {}
+        parts = problem.scores[0]
+        self._dtype, self._device = parts.dtype, parts.device
+        event = parts.shape[parts.dim() - len(problem.program.inputs[0].shape) :]
+        super().__init__(torch.Size(problem.batch), event, validate_args=False)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(batch_shape={tuple(self.batch_shape)}, event_shape={tuple(self.event_shape)})"
+
+    def expand(self, batch_shape: Sequence[int], _instance: None = None) -> Self:
+        """The same distribution repeated over a larger batch, with no scores copied."""
+        batch = tuple(batch_shape)
+        if checks.batch_shape(scores=self.batch_shape, batch_shape=batch) != batch:
+            raise ValueError(f"batch_shape must extend {tuple(self.batch_shape)}, got {batch}")
+        expanded = copy.copy(self)
+        expanded._problem, expanded._batch_shape, expanded._results = (
+            self._problem.expand(batch),
+            torch.Size(batch),
+            {},
+        )
+        return expanded
+
+    @property
+    def log_partition(self) -> Tensor:
+        """The log of the sum of `exp(score)` over all structures. Its gradient is the marginals."""
+        return self._kept("log_partition", self._structures.log_partition).to(self._dtype)
+
+    @property
+    def partition(self) -> Tensor:
+        """Torch-Struct's name for `log_partition`."""
+        return self.log_partition
+
+    @property
+    def marginals(self) -> Tensor:
+        """The probability of each part."""
+        return self._kept("marginals", self._marginals)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.marginals
+
+    @property
+    def max(self) -> Tensor:
+        """The score of the best structure. Its gradient is `argmax`."""
+        return self._kept("max", lambda: self.kmax(1)[0])
+
+    @property
+    def argmax(self) -> Tensor:
+        """The best structure, or one of them if several tie."""
+        return self._kept("argmax", lambda: self.topk(1)[0])
+
+    @property
+    def mode(self) -> Tensor:
+        return self.argmax
+
+    @property
+    def max_marginals(self) -> Tensor:
+        """The score of the best structure that has each part, or -inf if none does. It has no gradient."""
+        return self._kept("max_marginals", self._problem.max_marginals)
+
+    @property
+    def entropy(self) -> Tensor:  # type: ignore[override]
+        """The entropy in nats."""
+        return self._kept("entropy", self._structures.entropy).to(self._dtype)
+
+    def perplexity(self) -> Tensor:
+        return self.entropy.exp()
+
+    @property
+    def count(self) -> Tensor:
+        """The number of structures that no -inf forbids, in float64. It is exact up to 2**53."""
+        return self._kept("count", lambda: self._allowed().signed_value())
+
+    def exact_count(self) -> Any:
+        """`count` as Python integers of any size, in nested lists of the batch's shape."""
+        counts: list[Any] = self._allowed().integer_values()
+        for dim in reversed(range(len(self.batch_shape))):
+            size, rows = self.batch_shape[dim], math.prod(self.batch_shape[:dim])
+            counts = [counts[row * size : (row + 1) * size] for row in range(rows)]
+        return counts[0]
+
+    def kmax(self, k: int) -> Tensor:
+        """The `k` best scores, best first, along a new first dimension; -inf past an item's last structure."""
+        return self._structures.best_scores(checks.positive("k", k)).to(self._dtype)
+
+    def topk(self, k: int) -> Tensor:
+        """The structures whose scores `kmax` gives; all zeros past an item's last structure."""
+        return self._problem.best(checks.positive("k", k))
+
+    def sample(
+        self, sample_shape: Sequence[int] | int = (), generator: torch.Generator | None = None
+    ) -> Tensor:
+        """Independent exact draws, of shape `sample_shape + batch_shape + event_shape`."""
+        shape = (sample_shape,) if isinstance(sample_shape, int) else tuple(sample_shape)
+        if any(not isinstance(size, int) or size < 0 for size in shape):
+            raise ValueError(f"sample_shape must hold non-negative integers, got {shape}")
+        draws = self._problem.sample(math.prod(shape), generator)
+        return draws.reshape(shape + tuple(draws.shape[1:]))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """The log-probability that the structure has no parts but those that `value` marks with 1.
+
+        For one structure that is its own log-probability, and -inf if it is not a valid structure. Marking
+        more parts sums over all the structures that they admit, which is how to train on partial labels.
+        """
+        return self._normalized(self._marked_score(value))
+
+    def kl(self, other: Self) -> Tensor:
+        """KL(self, other), over this distribution's lengths. It is inf if `other` forbids what this allows."""
+        return self._divergence(other).to(self._dtype)
+
+    def cross_entropy(self, other: Self) -> Tensor:
+        """The mean of `-other.log_prob` under this distribution."""
+        return (self._divergence(other) + self._structures.entropy()).to(self._dtype)
+
+    def expectation(self, values: Tensor) -> Tensor:
+        """The mean of the sum of `values` over a structure's parts. Parts of probability 0 may hold anything."""
+        values = self._like_event("values", values)
+        marginals = self.marginals
+        products = marginals * torch.where(marginals != 0, values, 0)
+        return products.sum(list(range(-len(self.event_shape), 0)), dtype=torch.float64).to(products.dtype)
+
+    def evaluate(self, semiring: Semiring | type[Semiring]) -> Tensor:
+        """The sum over structures of the product of their parts, in any semiring."""
+        semiring = semiring() if isinstance(semiring, type) else semiring
+        if not isinstance(semiring, Semiring):
+            raise ValueError(f"semiring must be a partita.semirings.Semiring, got {type(semiring).__name__}")
+        value = self._structures.evaluate(semiring)
+        return value.to(self._dtype) if value.is_floating_point() else value
+
+    def decode(self) -> Any:
+        """The best structure in the model's compact form, with -1 in the padding."""
+        best = self.topk(1)[0]
+        if is_eager(best) and best.numel() and best.flatten(len(self.batch_shape))[..., 0].isnan().any():
+            raise ValueError("cannot decode an item whose scores hold NaN or +inf")
+        return self._compact(best)
+
+    def _compact(self, structure: Tensor) -> Any:
+        raise NotImplementedError
+
+    @property
+    def _structures(self) -> Problem:
+        """A problem with the same structures and scores, for the queries that name no part."""
+        return self._problem
+
+    def _kept(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
+        """A result computed without a graph must not answer a later call that needs one."""
+        key = name, torch.is_grad_enabled()
+        if key not in self._results:
+            self._results[key] = compute()
+        return self._results[key]
+
+    def _marginals(self) -> Tensor:
+        log_partition, marginals = self._problem.marginals()
+        if not torch.is_grad_enabled() or (is_eager(log_partition) and not log_partition.requires_grad):
+            self._kept("log_partition", lambda: log_partition)
+        return marginals
+
+    def _allowed(self) -> Problem:
+        """The problem with the weight 1 for each allowed part, and 0 for each forbidden one."""
+        problem = self._structures
+        scores = [score.detach() for score in problem.scores]
+        return problem.with_scores(
+            [torch.where(s < math.inf, (s > -math.inf).to(s.dtype), s) for s in scores]
+        )
+
+    def _like_event(self, name: str, tensor: Tensor) -> Tensor:
+        if not isinstance(tensor, Tensor):
+            raise ValueError(f"{name} must be a tensor, got {type(tensor).__name__}")
+        checks.ends_with(name, tensor, *self.event_shape)
+        checks.batch_shape(**{"scores": self.batch_shape, name: tensor.shape[: -len(self.event_shape)]})
+        return tensor.to(self._device)
+
+    def _marked_score(self, value: Tensor) -> Tensor:
+        marks = self._like_event("value", value).detach().to(self._dtype)
+        batch = checks.batch_shape(scores=self.batch_shape, value=marks.shape[: -len(self.event_shape)])
+        return self._problem.expand(batch).log_partition(marks)
+
+    def _normalized(self, score: Tensor) -> Tensor:
+        """The difference is taken in float64, and what rounding leaves above 0 is trimmed."""
+        difference = (score - self._structures.log_partition()).clamp(max=0)
+        return difference.masked_fill(score == -math.inf, -math.inf).to(self._dtype)
+
+    def _divergence(self, other: Self) -> Tensor:
+        if not isinstance(other, type(self)) or other._problem.program.key != self._problem.program.key:
+            raise ValueError(f"other must be a {type(self).__name__} with the same options, got {other!r}")
+        if other.event_shape != self.event_shape:
+            raise ValueError(f"other must have the event shape {tuple(self.event_shape)}, got {other!r}")
+        batch = checks.batch_shape(scores=self.batch_shape, other=other.batch_shape)
+        mine, theirs = self._structures, other._structures
+        scores = checks.alike(**{f"scores {i}": s for i, s in enumerate([*mine.scores, *theirs.scores])})
+        return mine.expand(batch).with_scores(scores[: len(mine.scores)]).kl(scores[len(mine.scores) :])
+
+
+@register_kl(StructuredDistribution, StructuredDistribution)
+def _kl(p: StructuredDistribution, q: StructuredDistribution) -> Tensor:
+    return p.kl(q)

@@ -1,0 +1,165 @@
+"""The code of one kernel: a thread takes items from a queue, and runs one operation on each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from math import inf, nan
+
+from partita.engine.cpu import ir
+from partita.engine.cpu.arithmetic import Arithmetic, Max, Number, Residue, Signed
+from partita.engine.cpu.chart import Chart, contiguous, fill
+from partita.engine.cpu.flows import Covariance, Divergence, Entropy, Flows
+from partita.engine.cpu.ir import F32, F64, I64, Local, Operand, Pointer, Type, Value, select, when
+from partita.engine.cpu.sites import Plane, Site
+from partita.engine.cpu.sweeps import sweep_down, sweep_up
+from partita.engine.cpu.trace import Ranking, Sampler, trace
+from partita.engine.index import Role, symbols_of
+from partita.engine.program import Program
+from partita.engine.request import Operation, Status
+
+# Float32 lanes keep marginals within 1e-5 while a derivation has at most this many parts to round,
+NARROW_DEGREE = 256
+# and while no derivation that matters passes through an exponent too large for float32 to count exactly.
+# That holds if neither log Z nor the most that a derivation can gain is further than this from zero.
+NARROW_RANGE = 2.0**17
+
+ARITHMETICS: dict[Operation, type[Arithmetic]] = {
+    Operation.LOG_PARTITION: Flows,
+    Operation.RESTRICTED: Flows,
+    Operation.COVARIANCE: Covariance,
+    Operation.ENTROPY: Entropy,
+    Operation.KL: Divergence,
+    Operation.MAX_MARGINALS: Max,
+    Operation.BEST: Max,
+    Operation.SAMPLE: Flows,
+    Operation.SIGNED: Signed,
+    Operation.RESIDUE: Residue,
+}
+
+
+@dataclass(frozen=True)
+class Variant:
+    program: Program
+    operation: Operation
+    single: bool  # the inputs and arrays are float32
+    narrow: bool  # the lanes are float32
+
+    @property
+    def name(self) -> str:
+        return f"{self.program.key}_{self.operation}_{32 if self.single else 64}_{32 if self.narrow else 64}"
+
+
+def dimension_names(program: Program) -> list[str]:
+    shapes = tuple(size for array in (*program.inputs, *program.integers) for size in array.shape)
+    return sorted(symbol.name for symbol in symbols_of(shapes) if symbol.role is Role.DIMENSION)
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    start: Pointer
+    strides: list[Value]
+
+    def item(self, item: Value) -> Plane:
+        inner: list[Operand] = [*self.strides[1:-1], 1] if self.strides[1:] else []
+        return Plane(self.start + item * self.strides[0], inner)
+
+
+class Kernel:
+    """Emits a kernel. Its one argument is an array of int64, laid out by `launch` in the order read here."""
+
+    def __init__(self, variant: Variant, frame: Pointer) -> None:
+        program, operation = variant.program, variant.operation
+        self.variant, self.program, self.operation = variant, program, operation
+        self.stored: Type = F32 if variant.single else F64
+        self.next_thread, self.next_item = frame, frame + 1
+        fields: Iterator[Value] = ((frame + position).load() for position in range(2, 1 << 16))
+
+        def tensor(rank: int, element: Type) -> _Tensor:
+            return _Tensor(Pointer.at(next(fields), element), [next(fields) for _ in range(rank + 1)])
+
+        self.queue, self.queued = Pointer.at(next(fields), I64), next(fields)
+        self.scratch, self.scratch_bytes, self.chart_bytes = next(fields), next(fields), next(fields)
+        self.items, self.count = next(fields), next(fields)
+        self.status, self.values = Pointer.at(next(fields), I64), Pointer.at(next(fields), F64)
+        self.dimensions = {name: next(fields) for name in dimension_names(program)}
+        self.arrays = {table: next(fields) for table in program.inputs}  # address 0 if it is not wanted
+        self.inputs = {table: [tensor(len(table.shape), self.stored)] for table in program.inputs}
+        self.integers = {spec.name: tensor(len(spec.shape), I64) for spec in program.integers}
+        if operation in (Operation.SAMPLE, Operation.RESIDUE):
+            self.keys = tensor(0, I64)
+        elif operation in (Operation.RESTRICTED, Operation.COVARIANCE, Operation.KL):
+            for table in program.inputs[: 1 if operation is Operation.RESTRICTED else None]:
+                self.inputs[table].append(tensor(len(table.shape), self.stored))
+
+    def emit(self) -> None:
+        scratch = self.scratch + self.next_thread.increment() * self.scratch_bytes
+        with ir.denormals_flushed() if ARITHMETICS[self.operation].flushes_denormals else nullcontext():
+            turn = Local(self.next_item.increment())
+            for _ in ir.repeat(lambda: turn.get() < self.queued):
+                self._run((self.queue + turn.get()).load(), scratch)
+                turn.set(self.next_item.increment())
+
+    def _run(self, item: Value, scratch: Value) -> None:
+        arrays = {name: tensor.item(item) for name, tensor in self.integers.items()}
+        scalars = {name: plane.start.load() for name, plane in arrays.items() if not plane.strides}
+        site = Site(self.dimensions | scalars, arrays)
+        arithmetic = self._arithmetic(item, site)
+        inputs = {table: [tensor.item(item) for tensor in tensors] for table, tensors in self.inputs.items()}
+        chart = Chart(self.program, arithmetic, site, Pointer.at(scratch, arithmetic.element), inputs)
+        sweep_up(chart, self.program.body, site)
+        root, rejected = chart.read(site, self.program.root), chart.rejected.get().any()
+        value = select(rejected, nan, arithmetic.result(root))
+        status = select(rejected, Status.UNDEFINED, select(arithmetic.is_zero(root), Status.IMPOSSIBLE, 0))
+        status = select(chart.mismarked.get().any(), Status.BAD_MARKS, status)
+        if self.variant.narrow:
+            status = select(abs(value) < NARROW_RANGE, status, Status.INEXACT)
+        (self.status + item).store(status)
+        if self.operation.traces:
+            self._trace(chart, site, item, root, rejected, scratch + self.chart_bytes)
+            return
+        (self.values + item).store(value)
+        if arithmetic.no_adjoint:
+            with when(~status.equals(Status.INEXACT)):
+                blank = select(rejected, nan, ir.constant(arithmetic.blank, self.stored))
+                wanted = self._clear_arrays(chart, site, item, blank)
+                with when(wanted & ~rejected & arithmetic.has_arrays(root)):
+                    chart.add_adjoint(site, self.program.root, arithmetic.constant(arithmetic.seed))
+                    sweep_down(chart, self.program.body, site)
+
+    def _trace(
+        self, chart: Chart, site: Site, item: Value, root: Number, rejected: Value, spare: Value
+    ) -> None:
+        chooser: Ranking | Sampler
+        if self.operation is Operation.BEST:
+            chooser = Ranking(chart, spare, self.count, select(rejected, -inf, root[0]))
+        else:
+            chooser = Sampler(chart, self.keys.item(item).start.load())
+        for rank in ir.loop(0, self.count):
+            number = (chooser.begin(rank),) if isinstance(chooser, Ranking) else root
+            row = rank * self.items + item
+            (self.values + row).store(select(rejected, nan, chart.arithmetic.result(number)))
+            wanted = self._clear_arrays(chart, site, row, select(rejected, nan, ir.constant(0, self.stored)))
+            with when((wanted | (rank < self.count - 1)) & ~rejected & ~chart.arithmetic.is_zero(number)):
+                trace(chart, self.program, site, chooser.choose)
+
+    def _arithmetic(self, item: Value, site: Site) -> Arithmetic:
+        if self.variant.narrow:
+            degree = ir.maximum(self.program.degree.evaluate(site), 1)
+            return Flows(F32, ceiling=NARROW_RANGE / degree.to(F32))
+        if self.operation is Operation.RESIDUE:
+            return Residue(self.keys.item(item).start.load())
+        return ARITHMETICS[self.operation]()
+
+    def _clear_arrays(self, chart: Chart, site: Site, row: Value, blank: Value) -> Value:
+        """Point the chart at one row of each wanted array, filled with `blank`. Says if any is wanted."""
+        any_wanted = ir.constant(0, ir.BOOL)
+        for table, address in self.arrays.items():
+            strides, size = contiguous([extent.evaluate(site) for extent in table.shape])
+            start, wanted = Pointer.at(address, self.stored) + row * size, ~address.equals(0)
+            chart.arrays[table] = Plane(start, strides), wanted
+            with when(wanted):
+                fill(start, size, blank)
+            any_wanted |= wanted
+        return any_wanted

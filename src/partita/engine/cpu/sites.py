@@ -1,0 +1,165 @@
+"""Where a kernel is in its loops, and how the cells that it names there map to memory and SIMD lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from partita.engine.cpu import ir
+from partita.engine.cpu.arithmetic import Number
+from partita.engine.cpu.ir import Operand, Pointer, Value
+from partita.engine.index import Symbol, Variable, symbols_of
+from partita.engine.program import Cell, Group
+
+
+@dataclass(frozen=True)
+class Plane:
+    """A strided array whose last stride is 1. If it is padded, a vector may run past the end of a row."""
+
+    start: Pointer
+    strides: Sequence[Operand]
+    padded: bool = False
+
+    def at(self, indices: Sequence[Operand]) -> Pointer:
+        pointer = self.start
+        for index, stride in zip(indices, self.strides, strict=True):
+            pointer += index * stride
+        return pointer
+
+
+class Access(IntEnum):
+    """How a cell's address varies from lane to lane."""
+
+    UNIFORM = 0
+    ADJACENT = 1
+    SCATTERED = 2
+
+    @staticmethod
+    def of(cell: Cell | None, axis: Variable | None) -> Access:
+        if cell is None or axis not in cell.symbols:
+            return Access.UNIFORM
+        adjacent = cell.indices[-1].follows(axis) and axis not in symbols_of(cell.indices[:-1])
+        return Access.ADJACENT if adjacent else Access.SCATTERED
+
+
+def lane_axis(group: Group) -> Variable | None:
+    """The axis to spread over the lanes: the one that scatters least, and a gates' axis before a summed one."""
+
+    def cost(axis: Variable) -> tuple[int, int, bool, int]:
+        terms, gates = (
+            sum(Access.of(cell, axis) is Access.SCATTERED for cell in cells)
+            for cells in ((group.left, group.right), (group.out, group.weight))
+        )
+        return (
+            (terms, gates, axis in group.over, -axis.age)
+            if group.over
+            else (0, terms + gates, False, -axis.age)
+        )
+
+    free = [axis for axis in group.variables if all(axis not in v.bounded_by() for v in group.variables)]
+    return min(free, key=cost, default=None)
+
+
+@dataclass(frozen=True)
+class Site:
+    """The values of the symbols at a point of the kernel.
+
+    If `axis` is set, its value is that of the first of `width` lanes, of which `count` are live.
+    """
+
+    values: dict[str, Value]
+    arrays: dict[str, Plane]
+    axis: Variable | None = None
+    width: int = 1
+    count: Operand = 1
+    mask: Value | None = None
+
+    def value(self, symbol: Symbol) -> Value:
+        return self.values[symbol.name]
+
+    def lookup(self, array: str, indices: list[Operand]) -> Value:
+        return self.arrays[array].at(indices).load()
+
+    def minimum(self, a: Operand, b: Operand) -> Value:
+        return ir.minimum(a, b)
+
+    def bind(self, variable: Variable, value: Value) -> Site:
+        return replace(self, values={**self.values, variable.name: value})
+
+    def each(self, axes: Sequence[Variable], lanes: Variable | None = None, width: int = 1) -> Iterator[Site]:
+        """Loops over `axes`. If `lanes` is among them it goes innermost, `width` values at a time."""
+        if not axes:
+            yield self
+            return
+        axis = next((axis for axis in axes if axis != lanes), axes[0])
+        start, stop = axis.start.evaluate(self), axis.stop.evaluate(self)
+        for value in ir.loop(start, stop, width if axis == lanes else 1):
+            site = self.bind(axis, value)
+            if axis == lanes:
+                count = ir.minimum(stop - value, width)
+                site = replace(site, axis=axis, width=width, count=count, mask=ir.first_lanes(count, width))
+            yield from site.each([other for other in axes if other != axis], lanes, width)
+
+    def steps(self, step: Variable, backward: bool) -> Iterator[Site]:
+        start, stop = step.start.evaluate(self), step.stop.evaluate(self)
+        for value in ir.loop(stop - 1, start - 1, -1) if backward else ir.loop(start, stop):
+            yield self.bind(step, value)
+
+    def load(self, planes: Sequence[Plane], cell: Cell) -> Number:
+        """A cell's entries. Dead lanes hold anything if the planes are padded, and otherwise zero."""
+        access = Access.of(cell, self.axis)
+        if access is Access.SCATTERED:
+            buffers = self._buffers([ir.constant(0, plane.start.element) for plane in planes])
+            for lane, site in self._lanes():
+                for buffer, entry in zip(buffers, site.load(planes, cell), strict=True):
+                    (buffer + lane).store(entry)
+            return tuple(buffer.load(self.width) for buffer in buffers)
+        width = self.width if access is Access.ADJACENT else 1
+        indices = [index.evaluate(self) for index in cell.indices]
+        return tuple(
+            plane.at(indices).load(width, None if plane.padded or width == 1 else self.mask)
+            for plane in planes
+        )
+
+    def update(
+        self, planes: Sequence[Plane], cell: Cell, new: Number, combine: Callable[[Number, Number], Number]
+    ) -> None:
+        """Replace a cell's entries by `combine(old, new)`. Lanes may share a cell only if they scatter."""
+        access = Access.of(cell, self.axis)
+        if access is Access.SCATTERED:
+            buffers = self._buffers(new)
+            for lane, site in self._lanes():
+                site.update(planes, cell, tuple((buffer + lane).load() for buffer in buffers), combine)
+            return
+        old = self.load(planes, cell)
+        indices = [index.evaluate(self) for index in cell.indices]
+        for plane, before, after in zip(planes, old, combine(old, new), strict=True):
+            if access is Access.UNIFORM:
+                plane.at(indices).store(after)
+            elif plane.padded:
+                plane.at(indices).store(self.live(after, before))
+            else:
+                plane.at(indices).store(after, self.mask)
+
+    def live(self, value: Value, otherwise: Operand) -> Value:
+        return value if self.mask is None else ir.select(self.mask, value, otherwise)
+
+    def _lanes(self) -> Iterator[tuple[Value, Site]]:
+        assert self.axis is not None
+        for lane in ir.loop(0, self.count):
+            yield lane, Site(self.values, self.arrays).bind(self.axis, self.value(self.axis) + lane)
+
+    def _buffers(self, contents: Sequence[Value]) -> list[Pointer]:
+        buffers = [Pointer.on_stack(value.element, self.width) for value in contents]
+        for buffer, value in zip(buffers, contents, strict=True):
+            buffer.store(value.splat(self.width))
+        return buffers
+
+
+def across_lanes(number: Number, combine: Callable[[Number, Number], Number]) -> Number:
+    """Combine the lanes of a number into one."""
+    while (width := number[0].width) > 1:
+        low, high = list(range(width // 2)), list(range(width // 2, width))
+        number = combine(tuple(v.shuffle(low) for v in number), tuple(v.shuffle(high) for v in number))
+    return number

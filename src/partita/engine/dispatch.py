@@ -1,0 +1,112 @@
+"""Chooses a back end for a request, and wraps the engine in one torch operator for tracing and vmap."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Literal, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from partita.engine import portable
+from partita.engine.program import PROGRAMS
+from partita.engine.request import Operation, Request, Status
+from partita.errors import ImpossibleError
+
+Backend = Literal["auto", "cpu", "portable"]
+backend: ContextVar[Backend] = ContextVar("backend", default="auto")
+
+# On a CPU, BLAS wins once each step multiplies a matrix this large by this many vectors.
+_DENSE_ENTRIES, _DENSE_ITEMS = 400 * 400, 16
+
+
+@contextmanager
+def use_backend(name: Backend) -> Iterator[None]:
+    """Run this thread's queries on one back end. Only their speed and rounding change."""
+    if name not in get_args(Backend):
+        raise ValueError(f"the back end must be one of {get_args(Backend)}, got {name!r}")
+    token = backend.set(name)
+    try:
+        yield
+    finally:
+        backend.reset(token)
+
+
+def execute(
+    tensors: Sequence[Tensor],
+    program: str,
+    operation: str,
+    count: int,
+    wanted: Sequence[bool],
+    strict: bool,
+    choice: str,
+) -> list[Tensor]:
+    """The value and the wanted arrays. If `strict`, an item without a derivation is an error."""
+    request = Request(PROGRAMS[program], Operation(operation), tensors, count, wanted)
+    request.check()
+    if not request.items or not count:
+        return _flatten(*request.empty_results())
+    if _takes_cpu(request, choice):
+        from partita.engine import cpu  # imports Numba, which is slow
+
+        results = cpu.run(request)
+    else:
+        results = portable.run(request)
+    if results.status.any():
+        _raise_errors(results.status, strict)
+    return _flatten(results.value, results.arrays)
+
+
+def _takes_cpu(request: Request, choice: str) -> bool:
+    if not request.scores[0].is_cpu:
+        if choice == "cpu":
+            raise ValueError(f"the cpu back end cannot run tensors on {request.scores[0].device}")
+        return False
+    if choice != "auto":
+        return choice == "cpu"
+    return not (
+        request.operation in (Operation.LOG_PARTITION, Operation.RESTRICTED)
+        and request.items >= _DENSE_ITEMS
+        and any(portable.shared_entries(request, group) >= _DENSE_ENTRIES for group in request.program.groups)
+    )
+
+
+def _raise_errors(status: np.ndarray, strict: bool) -> None:
+    if (items := np.flatnonzero(status == Status.BAD_MARKS.value)).size:
+        raise ValueError(f"value must hold only 0 and 1, but item {items[0]} holds another number")
+    if strict and (items := np.flatnonzero(status == Status.IMPOSSIBLE.value)).size:
+        raise ImpossibleError(f"item {items[0]} has no structure: its -inf scores forbid them all")
+
+
+def _flatten(value: Tensor, arrays: Sequence[Tensor | None]) -> list[Tensor]:
+    return [value, *(array for array in arrays if array is not None)]
+
+
+def _shapes(
+    tensors: Sequence[Tensor], program: str, operation: str, count: int, wanted: Sequence[bool], *_: Any
+) -> list[Tensor]:
+    return _flatten(*Request(PROGRAMS[program], Operation(operation), tensors, count, wanted).empty_results())
+
+
+def _vmap(info: Any, dims: Any, tensors: Sequence[Tensor], program: str, operation: str, *rest: Any) -> Any:
+    """Items are independent, so vmap's dimension joins theirs."""
+    mapped = [
+        tensor.expand(info.batch_size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
+        for tensor, dim in zip(tensors, dims[0], strict=True)
+    ]
+    results = operator([tensor.flatten(0, 1) for tensor in mapped], program, operation, *rest)
+    dim = int(Operation(operation).traces)
+    return [result.unflatten(dim, mapped[0].shape[:2]) for result in results], [dim] * len(results)
+
+
+# `torch.library.custom_op` would import Dynamo at its first call, which takes a second.
+_library = torch.library.Library("partita", "DEF")
+_library.define(
+    "run(Tensor[] tensors, str program, str operation, int count, bool[] wanted, bool strict, str choice)"
+    " -> Tensor[]"
+)
+_library.impl("run", execute, "CompositeExplicitAutograd")
+torch.library.register_fake("partita::run", _shapes, lib=_library)
+torch.library.register_vmap("partita::run", _vmap, lib=_library)
+operator = torch.ops.partita.run.default

@@ -1,0 +1,6 @@
+"""The portable back end: plain torch operations in float64, on any device and in any semiring."""
+
+from partita.engine.portable.operations import compute, evaluate, run
+from partita.engine.portable.products import shared_entries
+
+__all__ = ["compute", "evaluate", "run", "shared_entries"]

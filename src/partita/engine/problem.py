@@ -1,0 +1,147 @@
+"""A program with its inputs: the engine's operations, as the layers above call them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from partita.engine import autograd, exact, portable
+from partita.engine.program import Program
+from partita.engine.request import Operation, Request
+from partita.semirings import Semiring
+
+
+class Problem:
+    """Each tensor has the shape that the program declares, after dimensions that broadcast to `batch`.
+
+    Values come back in float64 with the shape `batch`. Arrays are those of the first input, in its type.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        batch: Sequence[int],
+        scores: Sequence[Tensor],
+        integers: Sequence[Tensor] = (),
+    ) -> None:
+        self.program, self.batch, self.scores, self.integers = program, tuple(batch), scores, integers
+
+    def expand(self, batch: Sequence[int]) -> Problem:
+        return Problem(self.program, batch, self.scores, self.integers)
+
+    def with_scores(self, scores: Sequence[Tensor]) -> Problem:
+        return Problem(self.program, self.batch, scores, self.integers)
+
+    def log_partition(self, marks: Tensor | None = None) -> Tensor:
+        """The log of the total weight of the derivations; with `marks`, of those that use no part marked 0."""
+        if marks is None:
+            return self._run("log_partition")[0]
+        return self._run("restricted", self._like_inputs([marks]))[0]
+
+    def marginals(self) -> tuple[Tensor, Tensor]:
+        """log Z, and the expected number of uses of each part."""
+        value, array = self._run("log_partition", array=True)
+        return value, array
+
+    def entropy(self) -> Tensor:
+        return self._run("entropy")[0]
+
+    def kl(self, scores: Sequence[Tensor]) -> Tensor:
+        return self._run("kl", self._like_inputs(scores))[0]
+
+    def max_marginals(self) -> Tensor:
+        return self._run("max_marginals", array=True)[1]
+
+    def best_scores(self, count: int) -> Tensor:
+        """The `count` best scores, along a new first dimension. Past the last derivation they are -inf."""
+        return self._run("best", count=count)[0]
+
+    def best(self, count: int) -> Tensor:
+        """The uses of each part by the `count` best derivations. Past the last derivation they are zero."""
+        detached = self.with_scores([score.detach() for score in self.scores])
+        return detached._run("best", count=count, array=True, strict=True)[1]
+
+    def sample(self, count: int, generator: torch.Generator | None = None) -> Tensor:
+        device = self.scores[0].device if generator is None else generator.device
+        if generator is None:  # torch.compile does not take the argument, even as None
+            seeds = torch.randint(1 << 62, (math.prod(self.batch),), device=device)
+        else:
+            seeds = torch.randint(1 << 62, (math.prod(self.batch),), device=device, generator=generator)
+        return self._run("sample", [seeds.to(self.scores[0].device)], count, array=True, strict=True)[1]
+
+    def signed_value(self) -> Tensor:
+        """The total weight, where the inputs are real weights of either sign and not their logs."""
+        return self._run("signed")[0]
+
+    def integer_values(self) -> list[int]:
+        """Each item's exact total weight, in row-major order, where the inputs are whole numbers."""
+        if not math.prod(self.batch):
+            return []
+        bound = self.with_scores(
+            [score.detach().abs().double().log() for score in self.scores]
+        ).log_partition()
+        if bound.isnan().any():
+            raise ValueError("an exact value needs finite weights, but an item holds NaN or infinity")
+        primes = exact.primes_for(float(bound.max()) / math.log(2) + 2)
+        weights = [score.detach().double() for score in self.scores]
+        residues = []
+        for prime in primes:
+            moduli = torch.full((math.prod(self.batch),), prime, device=bound.device)
+            residues.append(
+                self.with_scores([w.fmod(prime) for w in weights])._run("residue", [moduli])[0].flatten()
+            )
+        return [exact.from_residues(item, primes) for item in torch.stack(residues, 1).long().tolist()]
+
+    def evaluate(self, semiring: Semiring) -> Tensor:
+        """The value in any semiring, on the portable back end."""
+        if torch.compiler.is_compiling():  # the loops depend on the lengths, so they cannot be traced
+            return torch.compiler.disable(self._evaluate)(semiring)  # type: ignore[no-any-return]
+        return self._evaluate(semiring)
+
+    def _evaluate(self, semiring: Semiring) -> Tensor:
+        request = Request(self.program, Operation.SIGNED, self._tensors(), 1, [False] * len(self.scores))
+        request.check()
+        value = portable.evaluate(request, semiring)
+        return value.reshape(self.batch + value.shape[1:])
+
+    def _run(
+        self,
+        operation: str,
+        extras: Sequence[Tensor] = (),
+        count: int = 1,
+        array: bool = False,
+        strict: bool = False,
+    ) -> Sequence[Tensor]:
+        run = autograd.run
+        if torch.compiler.is_compiling():
+            from partita.engine.traced import run
+        wanted = [array] + [False] * (len(self.scores) - 1)
+        results = run([*self._tensors(), *extras], self.program.key, operation, count, wanted, strict)
+        if len(self.batch) == 1:
+            return results
+        items = results[0].dim() - 1
+        return [
+            result.reshape(result.shape[:items] + self.batch + result.shape[items + 1 :])
+            for result in results
+        ]
+
+    def _tensors(self) -> list[Tensor]:
+        integers = zip(self.program.integers, self.integers, strict=True)
+        return self._like_inputs(self.scores) + [
+            self._flat(tensor, len(spec.shape)) for spec, tensor in integers
+        ]
+
+    def _like_inputs(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        return [
+            self._flat(t, len(table.shape)) for table, t in zip(self.program.inputs, tensors, strict=False)
+        ]
+
+    def _flat(self, tensor: Tensor, rank: int) -> Tensor:
+        """The tensor with one dimension for all the items. One that they share is not copied."""
+        own = tuple(tensor.shape[tensor.dim() - rank :])
+        if tensor.shape != self.batch + own:
+            tensor = tensor.expand(self.batch + own)
+        return tensor if len(self.batch) == 1 else tensor.reshape(math.prod(self.batch), *own)

@@ -1,0 +1,9 @@
+"""Distributions over chains and trees. Each is a recurrence; the queries come from `distribution`."""
+
+from partita.structs.dependency import DependencyCRF
+from partita.structs.factored_chain import FactoredChainCRF
+from partita.structs.hmm import HMM
+from partita.structs.linear_chain import LinearChainCRF
+from partita.structs.span_tree import TreeCRF
+
+__all__ = ["HMM", "DependencyCRF", "FactoredChainCRF", "LinearChainCRF", "TreeCRF"]

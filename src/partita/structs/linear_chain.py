@@ -1,0 +1,67 @@
+"""Label sequences with a score for each pair of labels at each position."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from partita import checks
+from partita.distribution import StructuredDistribution
+from partita.engine import ONE, Builder, Problem, Program
+from partita.structs import compact
+
+
+def recurrence() -> Program:
+    p = Builder("linear_chain")
+    edges = p.input("log_potentials", "edges", "labels", "labels")
+    size, labels, _ = edges.shape
+    length = p.integer("lengths", 1, size + 2)
+    label, previous = p.axis(labels), p.axis(labels)
+
+    prefix = p.table(length, labels)
+    prefix[0, label] = ONE
+    for t in p.steps(length - 1):
+        prefix[t + 1, label] = (prefix[t, previous] * edges[t, label, previous]).sum(previous)
+    return p.build(prefix[length - 1, label].sum(label), degree=length - 1)
+
+
+_PROGRAM = recurrence()
+
+
+class LinearChainCRF(StructuredDistribution):
+    """A linear-chain CRF over N positions and C labels, in O(N C^2) time.
+
+    `log_potentials[..., t, next, prev]`, of shape (..., N-1, C, C), scores the label `prev` at position t
+    followed by `next`. `lengths` counts positions. The compact form is the labels, (..., N).
+
+    >>> edges = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[0.0, 0.0], [0.0, 2.0]]])
+    >>> LinearChainCRF(edges).decode()
+    tensor([0, 1, 1])
+    """
+
+    def __init__(self, log_potentials: Tensor, lengths: checks.Lengths = None) -> None:
+        self.log_potentials = edges = checks.scores("log_potentials", log_potentials, "N-1", "C", "C")
+        checks.not_empty("log_potentials", edges, -1, "label")
+        self.lengths = checks.lengths(lengths, edges.shape[:-3], edges.shape[-3] + 1)
+        super().__init__(Problem(_PROGRAM, edges.shape[:-3], [edges], [self.lengths]))
+
+    def to_event(self, labels: Tensor) -> Tensor:
+        """The edges that label sequences use."""
+        return edges_of(labels, self.lengths, self.event_shape, self._device).to(self._dtype)
+
+    def _compact(self, structure: Tensor) -> Tensor:
+        labels = self.event_shape[-1]
+        pairs = compact.chosen(structure.flatten(-2))
+        first = torch.nn.functional.pad(pairs.clamp(min=0) % labels, (0, 1))[..., :1]
+        return torch.cat([first, pairs // labels], -1)
+
+    def _marked_score(self, value: Tensor) -> Tensor:
+        """A single position has no edge to tell its C equally likely labels apart."""
+        single = (self.lengths == 1).to(self._device, torch.float64)
+        return super()._marked_score(value) - single * math.log(self.event_shape[-1])
+
+
+def edges_of(labels: Tensor, lengths: Tensor, event_shape: torch.Size, device: torch.device) -> Tensor:
+    present = compact.live(lengths, event_shape[0] + 1, device)
+    marks = compact.one_hot("labels", labels, present, event_shape[-1])
+    return marks[..., 1:, :, None] & marks[..., :-1, None, :]
