@@ -1,9 +1,9 @@
 """Runs programs of sum-product gates. It knows no model; see docs/engine.md."""
 
-from partita.engine.builder import ONE, Builder, Cells
+from partita.engine.builder import ONE, Builder, Cells, Formula
 from partita.engine.dispatch import use_backend
 from partita.engine.index import Index, minimum
 from partita.engine.problem import Problem
 from partita.engine.program import Program
 
-__all__ = ["ONE", "Builder", "Cells", "Index", "Problem", "Program", "minimum", "use_backend"]
+__all__ = ["ONE", "Builder", "Cells", "Formula", "Index", "Problem", "Program", "minimum", "use_backend"]

@@ -8,7 +8,7 @@ from partita.errors import TooLargeError
 _ALWAYS_FITS = 1 << 28  # asking the system costs more than a small job
 
 
-def require(size: int, device: torch.device, work: str) -> None:
+def require(size: int, device: torch.device, work: object) -> None:
     if size <= _ALWAYS_FITS:
         return
     if device.type == "cuda":

@@ -102,6 +102,9 @@ class Request:
         self.host = HostScope({})
         self.largest = HostScope({})  # the dimensions, and the largest of each item's integers
 
+    def __str__(self) -> str:
+        return f"{self.operation} of {self.program.name} on {self.items:,} items"
+
     def check(self) -> None:
         """Bind the dimensions, and refuse tensors that would lead the program out of bounds."""
         program, first = self.program, self.scores[0]

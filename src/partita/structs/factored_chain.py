@@ -1,61 +1,69 @@
 """Tag sequences scored by emissions and one matrix of transitions."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from partita import checks
 from partita.distribution import StructuredDistribution
-from partita.engine import ONE, Builder, Cells, Index, Problem, Program
-from partita.engine.builder import IndexArray
+from partita.engine import ONE, Builder, Cells, Formula, Problem, Program
 from partita.structs import compact
 
 
-def _declare(p: Builder) -> tuple[Cells, Cells, Cells, Cells, Index, IndexArray]:
-    """The scores, the number of live tokens, and their positions."""
-    emissions, transitions = p.input("emissions", "tokens", "tags"), p.input("transitions", "tags", "tags")
-    start, end = p.input("start", "tags"), p.input("end", "tags")
-    size = emissions.shape[0]
-    length, token = p.integer("lengths", 0, size + 1), p.indices("positions", ("tokens",), 0, size)
-    return emissions, transitions, start, end, length, token
+class _Chain:
+    """The inputs of a chain, and two sums over its tag sequences. `token[t]` is where live token t stands."""
+
+    def __init__(self, name: str) -> None:
+        self.p = p = Builder(name)
+        self.emissions, self.transitions = p.input("emissions", "N", "C"), p.input("transitions", "C", "C")
+        self.start, self.end = p.input("start", "C"), p.input("end", "C")
+        size, self.tags = self.emissions.shape
+        self.length, self.token = p.integer("lengths", 0, size + 1), p.indices("positions", ("N",), 0, size)
+
+    def all_sequences(self) -> Formula:
+        p, length, token = self.p, self.length, self.token
+        tag, previous = p.axis(self.tags), p.axis(self.tags)
+        prefix, total = p.table(length, self.tags), self._one_if_empty()
+        with p.when(length > 0):
+            prefix[0, tag] = self.start[tag] * self.emissions[token[0], tag]
+            for t in p.steps(1, length):
+                reach = (prefix[t - 1, previous] * self.transitions[tag, previous]).sum(previous)
+                prefix[t, tag] = reach * self.emissions[token[t], tag]
+            total[()] = (prefix[length - 1, tag] * self.end[tag]).sum(tag)
+        return total[()]
+
+    def given_sequence(self) -> Formula:
+        p, length, token = self.p, self.length, self.token
+        tag = p.indices("tags", ("N",), 0, self.tags)
+        prefix, total = p.table(length), self._one_if_empty()
+        with p.when(length > 0):
+            prefix[0] = self.start[tag[token[0]]] * self.emissions[token[0], tag[token[0]]]
+            for t in p.steps(1, length):
+                this, previous = tag[token[t]], tag[token[t - 1]]
+                prefix[t] = self.transitions[this, previous] * self.emissions[token[t], this] * prefix[t - 1]
+            total[()] = prefix[length - 1] * self.end[tag[token[length - 1]]]
+        return total[()]
+
+    def likelihood(self) -> Formula:
+        total = self.all_sequences()
+        return self.given_sequence() / total
+
+    def _one_if_empty(self) -> Cells:
+        total = self.p.table()
+        with self.p.when(self.length < 1):
+            total[()] = ONE
+        return total
 
 
-def recurrence() -> Program:
-    p = Builder("factored_chain")
-    emissions, transitions, start, end, length, token = _declare(p)
-    tags = emissions.shape[1]
-    tag, previous = p.axis(tags), p.axis(tags)
-
-    prefix, total = p.table(length, tags), p.table()
-    with p.when(length > 0):
-        prefix[0, tag] = start[tag] * emissions[token[0], tag]
-        for t in p.steps(1, length):
-            reach = (prefix[t - 1, previous] * transitions[tag, previous]).sum(previous)
-            prefix[t, tag] = reach * emissions[token[t], tag]
-        total[()] = (prefix[length - 1, tag] * end[tag]).sum(tag)
-    with p.when(length < 1):
-        total[()] = ONE
-    return p.build(total[()], degree=2 * length + 1)
+def _program(name: str, root: Callable[[_Chain], Formula]) -> Program:
+    chain = _Chain(name)
+    return chain.p.build(root(chain), degree=2 * chain.length + 1)
 
 
-def path() -> Program:
-    """The one term of `recurrence` that belongs to given tags."""
-    p = Builder("tag_sequence")
-    emissions, transitions, start, end, length, token = _declare(p)
-    tag = p.indices("tags", ("tokens",), 0, emissions.shape[1])
-
-    prefix, total = p.table(length), p.table()
-    with p.when(length > 0):
-        prefix[0] = start[tag[token[0]]] * emissions[token[0], tag[token[0]]]
-        for t in p.steps(1, length):
-            this, previous = tag[token[t]], tag[token[t - 1]]
-            prefix[t] = transitions[this, previous] * emissions[token[t], this] * prefix[t - 1]
-        total[()] = prefix[length - 1] * end[tag[token[length - 1]]]
-    with p.when(length < 1):
-        total[()] = ONE
-    return p.build(total[()], degree=2 * length + 1)
-
-
-_PROGRAM, _PATH = recurrence(), path()
+_PARTITION = _program("factored_chain", _Chain.all_sequences)
+_SCORE = _program("tag_score", _Chain.given_sequence)
+_LIKELIHOOD = _program("tag_likelihood", _Chain.likelihood)
 
 
 class FactoredChainCRF(StructuredDistribution):
@@ -109,7 +117,7 @@ class FactoredChainCRF(StructuredDistribution):
             )
         elif lengths is not None:
             self._mask = compact.live(self.lengths, size, self.lengths.device)
-        super().__init__(Problem(_PROGRAM, batch, scores, [self.lengths, positions]))
+        super().__init__(Problem(_PARTITION, batch, scores, [self.lengths, positions]))
 
     @property
     def mask(self) -> Tensor:
@@ -124,12 +132,19 @@ class FactoredChainCRF(StructuredDistribution):
     def _compact(self, structure: Tensor) -> Tensor:
         return compact.chosen(structure)
 
-    def _marked_score(self, value: Tensor) -> Tensor:
+    def log_prob(self, value: Tensor) -> Tensor:
+        """The log-probability of integer tags, (..., N), which may hold anything at skipped tokens.
+
+        A floating-point or boolean `value`, (..., N, C), marks instead the tags that each token may have.
+        """
         if isinstance(value, Tensor) and (value.is_floating_point() or value.dtype == torch.bool):
-            return super()._marked_score(value)
+            return super().log_prob(value)
         tags = checks.integers("tags", value)
         checks.ends_with("tags", tags, self.event_shape[0])
         batch = checks.batch_shape(emissions=self.batch_shape, tags=tags.shape[:-1])
         if self._mask is not None:
             tags = tags * self._mask.to(tags.device)
-        return Problem(_PATH, batch, self._problem.scores, [*self._problem.integers, tags]).log_partition()
+        scores, integers = self._problem.scores, [*self._problem.integers, tags]
+        if batch != self.batch_shape:  # many sequences share each log-partition
+            return self._normalized(Problem(_SCORE, batch, scores, integers).log_partition())
+        return Problem(_LIKELIHOOD, batch, scores, integers).log_partition().to(self._dtype).clamp(max=0)

@@ -57,6 +57,10 @@ class Arithmetic:
     def is_zero(self, a: Number) -> Value:
         raise NotImplementedError
 
+    def out_of_range(self, a: Number) -> Value:
+        """Whether a root or a divisor is too far from one for this arithmetic to vouch for the results."""
+        return ir.constant(0, ir.BOOL)
+
     def result(self, root: Number) -> Value:
         raise NotImplementedError
 

@@ -61,6 +61,7 @@ class Chart:
         self.arrays: dict[Table, tuple[Plane, Value]] = {}  # each with whether it is wanted
         self.rejected = Local(ir.constant(0, ir.BOOL, self.width))
         self.mismarked = Local(ir.constant(0, ir.BOOL, self.width))
+        self.inexact = Local(ir.constant(0, ir.BOOL, self.width))
         self.tables: dict[Table, Planes] = {}
         number, adjoint = len(arithmetic.one), len(arithmetic.no_adjoint)
         for place in place_tables(program, site, self.width, number, adjoint):
@@ -72,6 +73,9 @@ class Chart:
 
     def reject(self, condition: Value) -> None:
         self.rejected.set(self.rejected.get() | condition)
+
+    def doubt(self, condition: Value) -> None:
+        self.inexact.set(self.inexact.get() | condition)
 
     def entries(self, site: Site, cell: Cell) -> Number:
         return tuple(entry.to(self.arithmetic.element) for entry in site.load(self.inputs[cell.table], cell))

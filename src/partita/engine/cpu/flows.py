@@ -8,21 +8,23 @@ from math import inf
 
 from partita.engine.cpu import ir
 from partita.engine.cpu.arithmetic import Number, Terms, Wide
-from partita.engine.cpu.ir import Operand, Type, Value, maximum, select
+from partita.engine.cpu.ir import F32, Value, maximum, select
 from partita.engine.cpu.wide import LN2
+
+# Float32 lanes keep marginals within 1e-5 while a derivation has at most this many parts to round,
+NARROW_DEGREE = 256
+# and while no derivation that matters passes through an exponent too large for float32 to count exactly.
+# That holds if neither log Z nor the most that a derivation can gain is further than this from zero.
+_NARROW_RANGE = 2.0**17
 
 
 class Flows(Wide):
-    """log Z and the marginals. An extra entry is a mark: 0 forbids the part. Scores lie below `ceiling`."""
+    """log Z and the marginals. An extra entry is a mark: 0 forbids the part."""
 
     seed: tuple[float, ...] = (1.0,)
     no_adjoint: tuple[float, ...] = (0.0,)
     flushes_denormals = True
     takes_marks = True
-
-    def __init__(self, element: Type = ir.F64, ceiling: Operand = inf) -> None:
-        super().__init__(element)
-        self._ceiling = ceiling
 
     def leaf(self, *entries: Value) -> Number:
         score = select(entries[1].equals(0), -inf, entries[0]) if entries[1:] else entries[0]
@@ -30,7 +32,10 @@ class Flows(Wide):
         return self.wide.exp(rest), exponent
 
     def rejects(self, *entries: Value) -> Value:
-        return ~(entries[0] < self._ceiling)
+        return ~(entries[0] < (_NARROW_RANGE / NARROW_DEGREE if self.element == F32 else inf))
+
+    def out_of_range(self, a: Number) -> Value:
+        return ~(abs(a[1]) < _NARROW_RANGE) if self.element == F32 else super().out_of_range(a)
 
     def result(self, root: Number) -> Value:
         return self.wide.log(root[0], root[1])

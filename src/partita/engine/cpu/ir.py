@@ -128,7 +128,7 @@ Operand = Value | float | int
 def constant(number: Operand, element: Type = I64, width: int = 1) -> Value:
     if isinstance(number, Value):
         return number.splat(max(width, number.width))
-    scalar = element(float(number) if element in (F32, F64) else number)
+    scalar = element(float(number) if element in (F32, F64) else int(number))
     return Value(scalar if width == 1 else ir.Constant(_type(element, width), [scalar] * width))
 
 
@@ -181,6 +181,9 @@ class Pointer:
     @staticmethod
     def on_stack(element: Type, size: int) -> Pointer:
         return Pointer(cgutils.alloca_once(emit(), element, size), element)
+
+    def address(self) -> Value:
+        return Value(emit().ptrtoint(self.llvm, I64))
 
     def __add__(self, offset: Operand) -> Pointer:
         return Pointer(emit().gep(self.llvm, [constant(offset).llvm]), self.element)

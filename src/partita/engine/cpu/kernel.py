@@ -6,24 +6,20 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from math import inf, nan
+from typing import NamedTuple
 
 from partita.engine.cpu import ir
 from partita.engine.cpu.arithmetic import Arithmetic, Max, Number, Residue, Signed
 from partita.engine.cpu.chart import Chart, contiguous, fill
 from partita.engine.cpu.flows import Covariance, Divergence, Entropy, Flows
 from partita.engine.cpu.ir import F32, F64, I64, Local, Operand, Pointer, Type, Value, select, when
+from partita.engine.cpu.products import ScaledProduct, is_product
 from partita.engine.cpu.sites import Plane, Site
 from partita.engine.cpu.sweeps import sweep_down, sweep_up
 from partita.engine.cpu.trace import Ranking, Sampler, trace
 from partita.engine.index import Role, symbols_of
-from partita.engine.program import Program
+from partita.engine.program import Group, Program
 from partita.engine.request import Operation, Status
-
-# Float32 lanes keep marginals within 1e-5 while a derivation has at most this many parts to round,
-NARROW_DEGREE = 256
-# and while no derivation that matters passes through an exponent too large for float32 to count exactly.
-# That holds if neither log Z nor the most that a derivation can gain is further than this from zero.
-NARROW_RANGE = 2.0**17
 
 ARITHMETICS: dict[Operation, type[Arithmetic]] = {
     Operation.LOG_PARTITION: Flows,
@@ -39,16 +35,23 @@ ARITHMETICS: dict[Operation, type[Arithmetic]] = {
 }
 
 
-@dataclass(frozen=True)
-class Variant:
+class Variant(NamedTuple):
+    """A narrow or scaled kernel is faster, and marks the items for which it is not exact."""
+
     program: Program
     operation: Operation
     single: bool  # the inputs and arrays are float32
-    narrow: bool  # the lanes are float32
+    narrow: bool = False  # the lanes are float32
+    scaled: bool = False  # matrix-vector products have one exponent per vector
 
     @property
     def name(self) -> str:
-        return f"{self.program.key}_{self.operation}_{32 if self.single else 64}_{32 if self.narrow else 64}"
+        flags = (flag for flag in ("single", "narrow", "scaled") if getattr(self, flag))
+        return "_".join([self.program.key, self.operation, *flags])
+
+    @property
+    def products(self) -> list[Group]:
+        return [group for group in self.program.groups if self.scaled and is_product(group)]
 
 
 def dimension_names(program: Program) -> list[str]:
@@ -94,30 +97,35 @@ class Kernel:
                 self.inputs[table].append(tensor(len(table.shape), self.stored))
 
     def emit(self) -> None:
-        scratch = self.scratch + self.next_thread.increment() * self.scratch_bytes
+        start = self.scratch + self.next_thread.increment() * self.scratch_bytes
+        scratch = Pointer.at(start, F32 if self.variant.narrow else F64)
+        products = {}
+        for group in self.variant.products:
+            products[group] = ScaledProduct(group, Site(self.dimensions, {}), scratch)
+            scratch = products[group].end
         with ir.denormals_flushed() if ARITHMETICS[self.operation].flushes_denormals else nullcontext():
             turn = Local(self.next_item.increment())
             for _ in ir.repeat(lambda: turn.get() < self.queued):
-                self._run((self.queue + turn.get()).load(), scratch)
+                self._run((self.queue + turn.get()).load(), scratch, products)
                 turn.set(self.next_item.increment())
 
-    def _run(self, item: Value, scratch: Value) -> None:
+    def _run(self, item: Value, scratch: Pointer, products: dict[Group, ScaledProduct]) -> None:
         arrays = {name: tensor.item(item) for name, tensor in self.integers.items()}
         scalars = {name: plane.start.load() for name, plane in arrays.items() if not plane.strides}
         site = Site(self.dimensions | scalars, arrays)
-        arithmetic = self._arithmetic(item, site)
+        arithmetic = self._arithmetic(item)
         inputs = {table: [tensor.item(item) for tensor in tensors] for table, tensors in self.inputs.items()}
-        chart = Chart(self.program, arithmetic, site, Pointer.at(scratch, arithmetic.element), inputs)
-        sweep_up(chart, self.program.body, site)
+        chart = Chart(self.program, arithmetic, site, scratch, inputs)
+        sweep_up(chart, self.program.body, site, products)
         root, rejected = chart.read(site, self.program.root), chart.rejected.get().any()
+        chart.doubt(arithmetic.out_of_range(root) | (rejected & self.variant.narrow))
         value = select(rejected, nan, arithmetic.result(root))
         status = select(rejected, Status.UNDEFINED, select(arithmetic.is_zero(root), Status.IMPOSSIBLE, 0))
         status = select(chart.mismarked.get().any(), Status.BAD_MARKS, status)
-        if self.variant.narrow:
-            status = select(abs(value) < NARROW_RANGE, status, Status.INEXACT)
+        status = select(chart.inexact.get().any(), Status.INEXACT, status)
         (self.status + item).store(status)
         if self.operation.traces:
-            self._trace(chart, site, item, root, rejected, scratch + self.chart_bytes)
+            self._trace(chart, site, item, root, rejected, scratch.address() + self.chart_bytes)
             return
         (self.values + item).store(value)
         if arithmetic.no_adjoint:
@@ -126,7 +134,7 @@ class Kernel:
                 wanted = self._clear_arrays(chart, site, item, blank)
                 with when(wanted & ~rejected & arithmetic.has_arrays(root)):
                     chart.add_adjoint(site, self.program.root, arithmetic.constant(arithmetic.seed))
-                    sweep_down(chart, self.program.body, site)
+                    sweep_down(chart, self.program.body, site, products)
 
     def _trace(
         self, chart: Chart, site: Site, item: Value, root: Number, rejected: Value, spare: Value
@@ -144,10 +152,9 @@ class Kernel:
             with when((wanted | (rank < self.count - 1)) & ~rejected & ~chart.arithmetic.is_zero(number)):
                 trace(chart, self.program, site, chooser.choose)
 
-    def _arithmetic(self, item: Value, site: Site) -> Arithmetic:
+    def _arithmetic(self, item: Value) -> Arithmetic:
         if self.variant.narrow:
-            degree = ir.maximum(self.program.degree.evaluate(site), 1)
-            return Flows(F32, ceiling=NARROW_RANGE / degree.to(F32))
+            return Flows(F32)
         if self.operation is Operation.RESIDUE:
             return Residue(self.keys.item(item).start.load())
         return ARITHMETICS[self.operation]()

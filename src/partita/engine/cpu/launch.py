@@ -10,7 +10,10 @@ from torch import Tensor
 from partita.engine import memory
 from partita.engine.cpu.chart import place_tables
 from partita.engine.cpu.compiler import compiled
-from partita.engine.cpu.kernel import ARITHMETICS, NARROW_DEGREE, Variant, dimension_names
+from partita.engine.cpu.kernel import ARITHMETICS, Variant, dimension_names
+from partita.engine.cpu.flows import NARROW_DEGREE
+from partita.engine.cpu.products import is_product, workspace
+from partita.engine.program import Program
 from partita.engine.cpu.threads import run_on_threads
 from partita.engine.cpu.trace import Ranking
 from partita.engine.request import Array, HostScope, Operation, Request, Results, Status
@@ -22,30 +25,41 @@ _dimension_names = cache(dimension_names)
 
 
 def run(request: Request) -> Results:
-    program, operation = stage_matrices(request.program), request.operation
-    single = request.scores[0].dtype == torch.float32
-    wide = Variant(program, operation, single, narrow=False)
-    threads = min(torch.get_num_threads(), request.items)
-    needed = request.result_entries() * request.scores[0].element_size() + threads * _chart_bytes(
-        wide, request
-    )
-    memory.require(needed, request.scores[0].device, f"{operation} of {program.name}")
+    first = request.scores[0]
+    short, long, sure = _variants(request.program, request.operation, first.dtype == torch.float32)
+    sizes, threads = tuple(request.largest.values.items()), min(torch.get_num_threads(), request.items)
+    needed = request.result_entries() * first.element_size() + threads * _chart_bytes(sure, sizes)
+    memory.require(needed, first.device, request)
 
-    results = Results(*request.empty_results(), np.full(request.items, Status.INEXACT))
-    degrees = program.degree.evaluate(request.host) + np.zeros(request.items, np.int64)
-    queue = np.argsort(-degrees)  # the longest first, so that no thread is left with one at the end
-    if single and operation in (Operation.LOG_PARTITION, Operation.RESTRICTED) and not program.divides:
-        narrow = Variant(program, operation, single, narrow=True)
-        _launch(narrow, request, results, queue[degrees[queue] <= NARROW_DEGREE], threads)
-        queue = queue[results.status[queue] == Status.INEXACT.value]
-    _launch(wide, request, results, queue, threads)
+    results = Results(*request.empty_results(), np.empty(request.items, np.int64))
+    degrees = np.broadcast_to(request.program.degree.evaluate(request.host), request.items)
+    queue = degrees.argsort()[::-1].copy()  # the longest first, so that no thread is left with one at the end
+    split = np.count_nonzero(degrees > NARROW_DEGREE) if short != long else 0
+    for variant, items in ((long, queue[:split]), (short, queue[split:])):
+        if len(items):
+            _launch(variant, request, results, items, threads, _chart_bytes(variant, sizes))
+    if np.count_nonzero(results.status) and len(
+        items := queue[results.status[queue] == Status.INEXACT.value]
+    ):
+        _launch(sure, request, results, items, threads, _chart_bytes(sure, sizes))
     return results
 
 
-def _launch(variant: Variant, request: Request, results: Results, queue: Array, threads: int) -> None:
-    if not len(queue):
-        return
-    chart = _chart_bytes(variant, request)
+@cache
+def _variants(program: Program, operation: Operation, single: bool) -> tuple[Variant, Variant, Variant]:
+    """The kernels to try on short and on long items, and the one that is exact for any item."""
+    sure = Variant(stage_matrices(program), operation, single)
+    if operation not in (Operation.LOG_PARTITION, Operation.RESTRICTED):
+        return sure, sure, sure
+    long = Variant(program, operation, single, scaled=True) if any(map(is_product, program.groups)) else sure
+    # Quotients pass flows down with either sign, and float32 has no digits to spare for what cancels.
+    inner_quotient = any(group.divide for group in program.groups[:-1])
+    return long._replace(narrow=single and not inner_quotient), long, sure
+
+
+def _launch(
+    variant: Variant, request: Request, results: Results, queue: Array, threads: int, chart: int
+) -> None:
     ranking = Ranking.ENTRIES * 8 * request.count if variant.operation is Operation.BEST else 0
     per_thread = chart + _round_up(ranking)
     touched = len(queue) * (chart + request.scores[0].nbytes // request.items) * request.count
@@ -65,16 +79,13 @@ def _launch(variant: Variant, request: Request, results: Results, queue: Array, 
     run_on_threads(compiled(variant), frame.buffer_info()[0], threads)
 
 
-def _chart_bytes(variant: Variant, request: Request) -> int:
-    return _sized_chart(variant, tuple(request.largest.values.items()))
-
-
 @lru_cache(maxsize=4096)
-def _sized_chart(variant: Variant, sizes: tuple[tuple[str, int], ...]) -> int:
+def _chart_bytes(variant: Variant, sizes: tuple[tuple[str, int], ...]) -> int:
     arithmetic, entry = ARITHMETICS[variant.operation], 4 if variant.narrow else 8
-    planes = len(arithmetic.one), len(arithmetic.no_adjoint)
-    places = place_tables(variant.program, HostScope(dict(sizes)), _VECTOR_BYTES // entry, *planes)
-    return int(sum(place.size for place in places)) * entry + _VECTOR_BYTES
+    scope, width = HostScope(dict(sizes)), _VECTOR_BYTES // entry
+    places = place_tables(variant.program, scope, width, len(arithmetic.one), len(arithmetic.no_adjoint))
+    buffers = sum(sum(workspace(group, scope, width)) for group in variant.products)
+    return int(buffers + sum(place.size for place in places)) * entry + _VECTOR_BYTES
 
 
 def _with_adjacent_rows(tensor: Tensor) -> Tensor:

@@ -1,12 +1,13 @@
 """The pass up a program and the pass down it, written once for every arithmetic."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from partita.engine.cpu import ir
 from partita.engine.cpu.arithmetic import Number
 from partita.engine.cpu.chart import Chart
 from partita.engine.cpu.ir import Local, Value
+from partita.engine.cpu.products import ScaledProduct
 from partita.engine.cpu.sites import Site, across_lanes, lane_axis
 from partita.engine.program import Block, Group, Loop
 
@@ -26,25 +27,33 @@ def product(chart: Chart, group: Group, site: Site, check: bool = False) -> Numb
     return chart.arithmetic.times(left, chart.read(site, group.right, check)) if group.right else left
 
 
-def sweep_up(chart: Chart, block: Block, outer: Site) -> None:
+def sweep_up(chart: Chart, block: Block, outer: Site, products: Mapping[Group, ScaledProduct]) -> None:
     arithmetic = chart.arithmetic
     for group, step in schedule(block, outer):
-        for site in step.each(group.axes, lane_axis(group), chart.width):
-            total = arithmetic.total(_Terms(chart, group, site)) if group.over else None
+        if scaled := products.get(group):
+            scaled.begin_step(chart, step)
+        for site in step.each(group.axes, group.axes[0] if scaled else lane_axis(group), chart.width):
+            total = None
+            if group.over:
+                total = scaled.total(site) if scaled else arithmetic.total(_Terms(chart, group, site))
             number = total or product(chart, group, site, check=True)
-            if group.weight:
-                weight = chart.read(site, group.weight, check=True)
-                if group.divide:
-                    chart.reject(site.live(arithmetic.is_zero(weight) & ~arithmetic.is_zero(number), 0))
-                number = (arithmetic.divide if group.divide else arithmetic.times)(number, weight)
+            weight = chart.read(site, group.weight, check=True) if group.weight else None
+            if scaled:
+                scaled.verify(chart, site, number, weight)
+            if weight and group.divide:
+                chart.reject(site.live(arithmetic.is_zero(weight) & ~arithmetic.is_zero(number), 0))
+                chart.doubt(site.live(arithmetic.out_of_range(weight), 0))
+                number = arithmetic.divide(number, weight)
+            elif weight:
+                number = arithmetic.times(number, weight)
             chart.write(site, group.out, arithmetic.normalize(number), total)
 
 
-def sweep_down(chart: Chart, block: Block, outer: Site) -> None:
+def sweep_down(chart: Chart, block: Block, outer: Site, products: Mapping[Group, ScaledProduct]) -> None:
     arithmetic = chart.arithmetic
     for group, step in schedule(block, outer, backward=True):
-        lanes, planes = lane_axis(group), chart.tables[group.out.table]
-        for site in step.each(group.axes, lanes, chart.width):
+        scaled, planes = products.get(group), chart.tables[group.out.table]
+        for site in step.each(group.axes, group.axes[0] if scaled else lane_axis(group), chart.width):
             adjoint = site.load(planes.adjoints, group.out)
             total = site.load(planes.totals, group.out) if group.over else product(chart, group, site)
             if group.weight:
@@ -55,13 +64,25 @@ def sweep_down(chart: Chart, block: Block, outer: Site) -> None:
                     to_weight = arithmetic.reverse_times(adjoint, total)
                     adjoint = arithmetic.reverse_times(adjoint, weight)
                 chart.add_adjoint(site, group.weight, to_weight)
-            for term in site.each(group.over, lanes, chart.width):
-                left, right = chart.read(term, group.left), chart.read(term, group.right)
-                share = adjoint
-                if group.over:
-                    share = arithmetic.reverse_total(adjoint, total, arithmetic.times(left, right))
-                chart.add_adjoint(term, group.left, arithmetic.reverse_times(share, right))
-                chart.add_adjoint(term, group.right, arithmetic.reverse_times(share, left))
+            if scaled:
+                scaled.take(site, adjoint, total)
+            else:
+                _reverse_terms(chart, group, site, adjoint, total)
+        if scaled:
+            scaled.end_step(chart, step)
+    for scaled in products.values():
+        scaled.finish(chart, outer)
+
+
+def _reverse_terms(chart: Chart, group: Group, site: Site, adjoint: Number, total: Number) -> None:
+    arithmetic = chart.arithmetic
+    for term in site.each(group.over, lane_axis(group), chart.width):
+        left, right = chart.read(term, group.left), chart.read(term, group.right)
+        share = (
+            arithmetic.reverse_total(adjoint, total, arithmetic.times(left, right)) if group.over else adjoint
+        )
+        chart.add_adjoint(term, group.left, arithmetic.reverse_times(share, right))
+        chart.add_adjoint(term, group.right, arithmetic.reverse_times(share, left))
 
 
 @dataclass

@@ -49,7 +49,7 @@ class Chart:
 
     def require(self, cells: int, results: bool = False) -> None:
         size = cells * self._cell_bytes + results * 12 * self.request.result_entries()
-        memory.require(size, self._like.device, f"{self.request.operation} of {self.program.name}")
+        memory.require(size, self._like.device, self.request)
 
     def grid(self, group: Group, rows: Rows) -> Grid:
         grid = Grid(rows, group.axes, group.over)
