@@ -93,7 +93,7 @@ HEADLINE = [
 def every_query():
     cases = [projective([50] * 32, query) for query in QUERIES]
     cases += [spans([50] * 32, query) for query in QUERIES]
-    cases += [factored([100] * 32, query) for query in QUERIES if query != "count"]
+    cases += [factored([100] * 32, query) for query in QUERIES if query not in ("count", "sample")]
     cases += [layer([100] * 32, query) for query in ("log_prob", "decode")]
     cases += [dense([40] * 32, query, 8) for query in QUERIES]
     cases += [

@@ -40,10 +40,11 @@ def median_time(run, budget=0.7):
 def timed_row(case):
     contenders, scores = case.build()
     answers = {name: contender.answer(contender.run()).double() for name, contender in contenders.items()}
+    tolerance = 3e-2 if case.query == "entropy and gradient" else 2e-3  # the peers' float32 error
     for name, answer in answers.items():
         if not (case.query == "count" and answer.isinf().all()):  # float32 counts overflow
             torch.testing.assert_close(
-                answer, answers["Partita"], rtol=2e-3, atol=5e-2, msg=f"{case.name}: {name} differs"
+                answer, answers["Partita"], rtol=tolerance, atol=5e-2, msg=f"{case.name}: {name} differs"
             )
     times = {name: median_time(contender.run) for name, contender in contenders.items()}
     leaf, cotangent = scores.clone().requires_grad_(), torch.randn_like(scores)

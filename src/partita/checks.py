@@ -41,10 +41,11 @@ def scores(name: str, tensor: Tensor, *shape: str | int) -> Tensor:
 
 def ends_with(name: str, tensor: Tensor, *shape: str | int) -> None:
     sizes: dict[str, int] = {}
-    if tensor.dim() < len(shape) or any(
-        actual != (sizes.setdefault(size, actual) if isinstance(size, str) else size)
-        for size, actual in zip(shape, tensor.shape[tensor.dim() - len(shape) :], strict=True)
-    ):
+    last = tensor.shape[tensor.dim() - len(shape) :]
+    fits = tensor.dim() >= len(shape)
+    for size, actual in zip(shape, last, strict=False):
+        fits = fits and actual == (sizes.setdefault(size, actual) if isinstance(size, str) else size)
+    if not fits:
         expected = ", ".join(["...", *[str(size) for size in shape]])
         raise ValueError(f"{name} must have shape ({expected}), got {tuple(tensor.shape)}")
 
@@ -69,6 +70,9 @@ def batch_shape(**shapes: Sequence[int]) -> tuple[int, ...]:
     """The shape to which the arguments' batch dimensions broadcast."""
     batch: tuple[int, ...] = ()
     for name, shape in shapes.items():
+        if not batch or not shape or shape == batch:
+            batch = batch or tuple(shape)
+            continue
         rank = max(len(batch), len(shape))
         padded = [(1,) * (rank - len(sizes)) + tuple(sizes) for sizes in (batch, shape)]
         if any(a != b and a != 1 and b != 1 for a, b in zip(*padded, strict=True)):
@@ -125,12 +129,11 @@ def largest(name: str, array: NDArray[np.int64], start: int, stop: int) -> int:
     """The largest entry, once all are known to lie in `range(start, stop)`."""
     if not array.size:
         return start
-    low, high = int(array.min()), int(array.max())
-    if low < start or high >= stop:
-        raise ValueError(
-            f"{name} must lie between {start} and {stop - 1}, got {low if low < start else high}"
-        )
-    return high
+    above_start = int((array - start if start else array).view(np.uint64).max())  # too low wraps to too high
+    if above_start >= stop - start:
+        outside = array[(array < start) | (array >= stop)]
+        raise ValueError(f"{name} must lie between {start} and {stop - 1}, got {outside[0]}")
+    return start + above_start
 
 
 def positive(name: str, value: int) -> int:

@@ -26,8 +26,9 @@ class StructuredDistribution(Distribution):
 
     arg_constraints: dict[str, Any] = {}  # noqa: RUF012
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
+    def __init__(self, problem: Problem, padded: bool) -> None:
+        """`padded` says whether the user gave lengths or a mask."""
+        self._problem, self._padded = problem, padded
         self._results: dict[tuple[str, bool], Tensor] = {}
         parts = problem.scores[0]
         self._dtype, self._device = parts.dtype, parts.device
@@ -99,11 +100,13 @@ class StructuredDistribution(Distribution):
     @property
     def count(self) -> Tensor:
         """The number of structures that no -inf forbids, in float64. It is exact up to 2**53."""
-        return self._kept("count", lambda: self._allowed().signed_value())
+        return self._kept("count", self._structures.count)
 
     def exact_count(self) -> Any:
         """`count` as Python integers of any size, in nested lists of the batch's shape."""
-        counts: list[Any] = self._allowed().integer_values()
+        problem = self._structures
+        weights = [torch.where(s < math.inf, (s > -math.inf).to(s.dtype), s) for s in problem.scores]
+        counts: list[Any] = problem.with_scores(weights).integer_values()
         for dim in reversed(range(len(self.batch_shape))):
             size, rows = self.batch_shape[dim], math.prod(self.batch_shape[:dim])
             counts = [counts[row * size : (row + 1) * size] for row in range(rows)]
@@ -136,7 +139,10 @@ class StructuredDistribution(Distribution):
         return self._normalized(self._marked_score(value))
 
     def kl(self, other: Self) -> Tensor:
-        """KL(self, other), over this distribution's lengths. It is inf if `other` forbids what this allows."""
+        """KL(self, other). It is inf if `other` forbids a structure that this allows.
+
+        `other` is the same model with the same lengths, or with none, and then takes this one's.
+        """
         return self._divergence(other).to(self._dtype)
 
     def cross_entropy(self, other: Self) -> Tensor:
@@ -155,7 +161,10 @@ class StructuredDistribution(Distribution):
         semiring = semiring() if isinstance(semiring, type) else semiring
         if not isinstance(semiring, Semiring):
             raise ValueError(f"semiring must be a partita.semirings.Semiring, got {type(semiring).__name__}")
-        value = self._structures.evaluate(semiring)
+        # The portable back end's loops depend on the lengths, so they cannot be traced.
+        value = (torch.compiler.disable(self._evaluate) if torch.compiler.is_compiling() else self._evaluate)(
+            semiring
+        )
         return value.to(self._dtype) if value.is_floating_point() else value
 
     def decode(self) -> Any:
@@ -173,6 +182,9 @@ class StructuredDistribution(Distribution):
         """A problem with the same structures and scores, for the queries that name no part."""
         return self._problem
 
+    def _evaluate(self, semiring: Semiring) -> Tensor:
+        return self._problem.evaluate(semiring)
+
     def _kept(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
         """A result computed without a graph must not answer a later call that needs one."""
         key = name, torch.is_grad_enabled()
@@ -185,14 +197,6 @@ class StructuredDistribution(Distribution):
         if not torch.is_grad_enabled() or (is_eager(log_partition) and not log_partition.requires_grad):
             self._kept("log_partition", lambda: log_partition)
         return marginals
-
-    def _allowed(self) -> Problem:
-        """The problem with the weight 1 for each allowed part, and 0 for each forbidden one."""
-        problem = self._structures
-        scores = [score.detach() for score in problem.scores]
-        return problem.with_scores(
-            [torch.where(s < math.inf, (s > -math.inf).to(s.dtype), s) for s in scores]
-        )
 
     def _like_event(self, name: str, tensor: Tensor) -> Tensor:
         if not isinstance(tensor, Tensor):
@@ -218,6 +222,9 @@ class StructuredDistribution(Distribution):
             raise ValueError(f"other must have the event shape {tuple(self.event_shape)}, got {other!r}")
         batch = checks.batch_shape(scores=self.batch_shape, other=other.batch_shape)
         mine, theirs = self._structures, other._structures
+        for spec, a, b in zip(mine.program.integers, mine.integers, theirs.integers, strict=True):
+            if other._padded and is_eager(a, b) and (a != b.to(a.device)).any():
+                raise ValueError(f"other must have the same {spec.name}: its structures are not these")
         scores = checks.alike(**{f"scores {i}": s for i, s in enumerate([*mine.scores, *theirs.scores])})
         return mine.expand(batch).with_scores(scores[: len(mine.scores)]).kl(scores[len(mine.scores) :])
 

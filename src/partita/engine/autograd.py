@@ -20,7 +20,7 @@ from partita.engine.program import PROGRAMS
 from partita.engine.request import Operation, Request
 
 Gradients = list[Tensor | None]
-_CONSTANT = (Operation.MAX_MARGINALS, Operation.SAMPLE, Operation.RESIDUE)
+_CONSTANT = (Operation.MAX_MARGINALS, Operation.SAMPLE, Operation.COUNT, Operation.RESIDUE)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
+from importlib import import_module
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -17,8 +19,8 @@ from partita.errors import ImpossibleError
 Backend = Literal["auto", "cpu", "portable"]
 backend: ContextVar[Backend] = ContextVar("backend", default="auto")
 
-# On a CPU, BLAS wins once each step multiplies a matrix this large by this many vectors.
-_DENSE_ENTRIES, _DENSE_ITEMS = 400 * 400, 16
+# On a CPU, one float64 BLAS call for the batch overtakes the kernels once the matrix has outgrown the caches.
+_DENSE_ENTRIES, _DENSE_ITEMS = 3000 * 3000, 16
 
 
 @contextmanager
@@ -48,14 +50,18 @@ def execute(
     if not request.items or not count:
         return _flatten(*request.empty_results())
     if _takes_cpu(request, choice):
-        from partita.engine import cpu  # imports Numba, which is slow
-
-        results = cpu.run(request)
+        results = _cpu().run(request)
     else:
         results = portable.run(request)
-    if results.status.any():
+    if np.count_nonzero(results.status):
         _raise_errors(results.status, strict)
     return _flatten(results.value, results.arrays)
+
+
+@cache
+def _cpu() -> Any:
+    """Importing Numba is slow, so it waits for the first request that needs it."""
+    return import_module("partita.engine.cpu")
 
 
 def _takes_cpu(request: Request, choice: str) -> bool:

@@ -72,6 +72,10 @@ class Problem:
             seeds = torch.randint(1 << 62, (math.prod(self.batch),), device=device, generator=generator)
         return self._run("sample", [seeds.to(self.scores[0].device)], count, array=True, strict=True)[1]
 
+    def count(self) -> Tensor:
+        """The number of derivations with no part at -inf."""
+        return self._run("count")[0]
+
     def signed_value(self) -> Tensor:
         """The total weight, where the inputs are real weights of either sign and not their logs."""
         return self._run("signed")[0]
@@ -80,13 +84,15 @@ class Problem:
         """Each item's exact total weight, in row-major order, where the inputs are whole numbers."""
         if not math.prod(self.batch):
             return []
+        weights = [score.detach().double() for score in self.scores]
         bound = self.with_scores(
-            [score.detach().abs().double().log() for score in self.scores]
+            [torch.where(w.frac() == 0, w.abs().log(), math.nan) for w in weights]
         ).log_partition()
         if bound.isnan().any():
-            raise ValueError("an exact value needs finite weights, but an item holds NaN or infinity")
+            raise ValueError(
+                "an exact value needs whole numbers, but an item holds a fraction, NaN or infinity"
+            )
         primes = exact.primes_for(float(bound.max()) / math.log(2) + 2)
-        weights = [score.detach().double() for score in self.scores]
         residues = []
         for prime in primes:
             moduli = torch.full((math.prod(self.batch),), prime, device=bound.device)
@@ -97,11 +103,6 @@ class Problem:
 
     def evaluate(self, semiring: Semiring) -> Tensor:
         """The value in any semiring, on the portable back end."""
-        if torch.compiler.is_compiling():  # the loops depend on the lengths, so they cannot be traced
-            return torch.compiler.disable(self._evaluate)(semiring)  # type: ignore[no-any-return]
-        return self._evaluate(semiring)
-
-    def _evaluate(self, semiring: Semiring) -> Tensor:
         request = Request(self.program, Operation.SIGNED, self._tensors(), 1, [False] * len(self.scores))
         request.check()
         value = portable.evaluate(request, semiring)

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
+from typing import Any
 
 from partita.engine.index import Index, Role, Symbol, Variable, symbols_of
 
@@ -110,9 +111,18 @@ class Program:
         object.__setattr__(self, "key", key)
         PROGRAMS.setdefault(key, self)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is the same object again, so it finds the kernels that are already loaded."""
+        return _restore, (self.key, tuple(getattr(self, f.name) for f in fields(self) if f.init))
+
     @cached_property
     def groups(self) -> tuple[Group, ...]:
         return tuple(_groups(self.body))
+
+    @cached_property
+    def matrices(self) -> tuple[int, ...]:
+        """The positions of the inputs that some group uses as its `matrix`."""
+        return tuple(self.inputs.index(group.matrix.table) for group in self.groups if group.matrix)
 
     @cached_property
     def divides(self) -> bool:
@@ -122,6 +132,10 @@ class Program:
 # Operators and compiled graphs can hold strings but not objects, so they name a program by its key.
 # A program serves every size and holds no data: this grows with the number of models, not of calls.
 PROGRAMS: dict[str, Program] = {}
+
+
+def _restore(key: str, arguments: tuple[Any, ...]) -> Program:
+    return PROGRAMS.get(key) or Program(*arguments)
 
 
 def _groups(block: Block) -> Iterator[Group]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum, auto
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from partita import checks
-from partita.engine.index import Index, Symbol
+from partita.engine.index import Symbol
 from partita.engine.program import Program
 
 Array = NDArray[np.int64]
@@ -34,6 +35,7 @@ class Operation(StrEnum):
     MAX_MARGINALS = auto()  # the best score, and the best through each part
     BEST = auto()  # the `count` best scores, and how often those derivations use each part
     SAMPLE = auto()  # takes a seed; log Z, and how often each of `count` draws uses each part
+    COUNT = auto()  # the number of derivations with no part at -inf
     SIGNED = auto()  # inputs are real weights; Z, and its gradient
     RESIDUE = auto()  # takes a modulus below 2**26; inputs are residues; a number congruent to Z
 
@@ -41,6 +43,19 @@ class Operation(StrEnum):
     def traces(self) -> bool:
         """Whether the results have a leading dimension of `count` derivations."""
         return self in (Operation.BEST, Operation.SAMPLE)
+
+    @property
+    def takes_key(self) -> bool:
+        """Whether the one extra tensor is an integer per item."""
+        return self in (Operation.SAMPLE, Operation.RESIDUE)
+
+    def paired_inputs(self, program: Program) -> int:
+        """How many of the first inputs each come with an extra tensor of their shape."""
+        return (
+            len(program.inputs)
+            if self in (Operation.COVARIANCE, Operation.KL)
+            else self is Operation.RESTRICTED
+        )
 
     @property
     def can_divide(self) -> bool:
@@ -82,6 +97,11 @@ class HostScope:
 class Request:
     """One operation on a batch of items. Every tensor's first dimension runs over the items."""
 
+    # Set by `check`:
+    dimensions: dict[str, int]
+    host: HostScope  # the dimensions, and every item's integers
+    largest: HostScope  # the dimensions, and the largest of each item's single integers
+
     def __init__(
         self,
         program: Program,
@@ -98,40 +118,25 @@ class Request:
             tensors[integers:],
         )
         self.items = tensors[0].shape[0]
-        self.dimensions: dict[str, int] = {}
-        self.host = HostScope({})
-        self.largest = HostScope({})  # the dimensions, and the largest of each item's integers
+        self._tensors = tensors
 
     def __str__(self) -> str:
         return f"{self.operation} of {self.program.name} on {self.items:,} items"
 
     def check(self) -> None:
         """Bind the dimensions, and refuse tensors that would lead the program out of bounds."""
-        program, first = self.program, self.scores[0]
-        if program.divides and not self.operation.can_divide:
-            raise ValueError(f"{program.name} has quotient gates, on which {self.operation} is not defined")
-        for table, tensor in zip(program.inputs, self.scores, strict=True):
-            self._bind(table.name, table.shape, tensor)
-        for spec, tensor in zip(program.integers, self.integers, strict=True):
-            self._bind(spec.name, spec.shape, tensor)
-        self.host.values.update(self.dimensions)
-        self.largest.values.update(self.dimensions)
-        for spec, tensor in zip(program.integers, self.integers, strict=True):
-            array = self.host.values[spec.name] = _on_host(spec.name, tensor)
-            start, stop = spec.start.evaluate(self.host), spec.stop.evaluate(self.host)
-            self.largest.values[spec.name] = checks.largest(spec.name, array, start, stop)
-        if self.operation in (Operation.SAMPLE, Operation.RESIDUE):
-            like = [((self.items,), torch.int64)]
-        else:
-            like = [(tensor.shape, first.dtype) for tensor in self.scores[: len(self.extras)]]
-        if [(tensor.shape, tensor.dtype) for tensor in self.extras] != like:
-            raise ValueError(f"{self.operation} takes further tensors with the shapes and types {like}")
-        if first.dtype not in (torch.float32, torch.float64) or any(
-            tensor.dtype != first.dtype for tensor in self.scores
-        ):
-            raise ValueError("the inputs must be all float32 or all float64")
-        if any(tensor.device != first.device for tensor in (*self.scores, *self.extras)):
-            raise ValueError(f"the tensors must all be on {first.device}")
+        layout = tuple([(tensor.shape, tensor.dtype) for tensor in self._tensors])
+        self.dimensions, ranges = _bind(self.program, self.operation, layout)
+        self.host, self.largest = HostScope(dict(self.dimensions)), HostScope(dict(self.dimensions))
+        for spec, tensor, (start, stop) in zip(self.program.integers, self.integers, ranges, strict=True):
+            array = self.host.values[spec.name] = _on_host(tensor)
+            largest = checks.largest(spec.name, array, start, stop)
+            if not spec.shape:
+                self.largest.values[spec.name] = largest
+        device = self.scores[0].device
+        for tensor in (*self.scores[1:], *self.extras):
+            if tensor.device != device:
+                raise ValueError(f"the scores are on {device}, but another tensor is on {tensor.device}")
 
     @cached_property
     def index_arrays(self) -> dict[str, Tensor]:
@@ -153,21 +158,42 @@ class Request:
         return self.scores[0].new_empty(leading, dtype=torch.float64), arrays
 
     def result_entries(self) -> int:
-        entries = sum(tensor.numel() for tensor, want in zip(self.scores, self.wanted, strict=True) if want)
+        entries = sum([tensor.numel() for tensor in compress(self.scores, self.wanted)])
         return (entries + 2 * self.items) * self.count
 
-    def _bind(self, name: str, shape: tuple[Index, ...], tensor: Tensor) -> None:
-        expected = [self.items]
-        for size, actual in zip(shape, (*tensor.shape[1:], *[-1] * len(shape)), strict=False):
-            named = isinstance(size, Symbol)
-            expected.append(
-                self.dimensions.setdefault(size.name, actual) if named else size.linear().constant
-            )
-        if list(tensor.shape) != expected:
-            raise ValueError(f"{name} has shape {tuple(tensor.shape)}, expected {tuple(expected)}")
 
-
-def _on_host(name: str, tensor: Tensor) -> Array:
-    if tensor.dtype != torch.int64:
-        raise ValueError(f"{name} must be int64, got {tensor.dtype}")
+def _on_host(tensor: Tensor) -> Array:
+    if torch._C._are_functorch_transforms_active():  # under which `numpy` is refused
+        return np.array(tensor.tolist(), np.int64).reshape(tensor.shape)
     return tensor.numpy(force=True)
+
+
+@lru_cache(maxsize=4096)
+def _bind(
+    program: Program, operation: Operation, layout: tuple[tuple[torch.Size, torch.dtype], ...]
+) -> tuple[dict[str, int], list[tuple[int, int]]]:
+    """The size of each dimension and the range of each integer, if the tensors' shapes and types fit."""
+    if program.divides and not operation.can_divide:
+        raise ValueError(f"{program.name} has quotient gates, on which {operation} is not defined")
+    (items, *_), real = layout[0]
+    if real not in (torch.float32, torch.float64):
+        raise ValueError(f"{program.inputs[0].name} must be float32 or float64, got {real}")
+    declared = [(table.name, table.shape, real) for table in program.inputs]
+    extras = declared[: operation.paired_inputs(program)]
+    declared += [(spec.name, spec.shape, torch.int64) for spec in program.integers]
+    declared += [("the seed or modulus", (), torch.int64)] if operation.takes_key else extras
+    if len(layout) != len(declared):
+        raise ValueError(f"{operation} of {program.name} takes {len(declared)} tensors, got {len(layout)}")
+    scope = HostScope({})
+    for (name, sizes, dtype), (shape, came) in zip(declared, layout, strict=True):
+        for size, actual in zip(sizes, (*shape[1:], *[0] * len(sizes)), strict=False):
+            if isinstance(size, Symbol):
+                scope.values.setdefault(size.name, actual)
+        expected = (items, *(size.evaluate(scope) for size in sizes))
+        if (shape, came) != (expected, dtype):
+            raise ValueError(
+                f"{name} must be {dtype} of shape {expected}, got {came} of shape {tuple(shape)}"
+            )
+    return scope.values, [
+        (spec.start.evaluate(scope), spec.stop.evaluate(scope)) for spec in program.integers
+    ]

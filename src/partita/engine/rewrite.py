@@ -8,15 +8,16 @@ from partita.engine.program import Block, Cell, Group, Loop, Program, Table
 
 
 @cache
-def stage_matrices(program: Program) -> Program:
-    """Copy each matrix that a loop reuses into the chart, once, with the gates' axis last.
+def stage_matrices(program: Program, transposed: bool) -> Program:
+    """Copy each matrix that a loop reuses into the chart, once; if `transposed`, with the gates' axis last.
 
     Its entries are then converted once, and their gradient is summed in the chart's precision.
     """
     tables = list(program.tables)
 
     def stage(group: Group, matrix: Cell) -> tuple[Group, Group]:
-        axes = group.over + tuple(axis for axis in group.axes if axis in matrix.symbols)
+        rows = tuple(axis for axis in group.axes if axis in matrix.symbols)
+        axes = group.over + rows if transposed else rows + group.over
         tables.append(Table(f"staged{len(tables)}", tuple(axis.stop for axis in axes)))
         copy = Cell(tables[-1], axes)
         reader = replace(group, left=copy) if matrix is group.left else replace(group, right=copy)

@@ -83,7 +83,10 @@ class DependencyCRF(StructuredDistribution):
         batch = scores.shape[: -len(event)]
         self.log_potentials, self.multiroot, self.labelled = scores, bool(multiroot), bool(labelled)
         self.lengths = checks.lengths(lengths, batch, scores.shape[-2])
-        super().__init__(Problem(_PROGRAMS[self.labelled][self.multiroot], batch, [scores], [self.lengths]))
+        super().__init__(
+            Problem(_PROGRAMS[self.labelled][self.multiroot], batch, [scores], [self.lengths]),
+            padded=lengths is not None,
+        )
 
     def to_event(self, heads: Tensor, labels: Tensor | None = None) -> Tensor:
         """The arcs of trees. Where scores have labels and none are given, every label of each arc is marked."""

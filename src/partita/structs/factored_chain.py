@@ -1,23 +1,27 @@
 """Tag sequences scored by emissions and one matrix of transitions."""
 
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
 
 from partita import checks
 from partita.distribution import StructuredDistribution
-from partita.engine import ONE, Builder, Cells, Formula, Problem, Program
+from partita.engine import ONE, Builder, Cells, Formula, Index, Problem, Program
+from partita.semirings import Semiring
 from partita.structs import compact
 
 
 class _Chain:
     """The inputs of a chain, and two sums over its tag sequences. `token[t]` is where live token t stands."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, has_start: bool, has_end: bool) -> None:
         self.p = p = Builder(name)
         self.emissions, self.transitions = p.input("emissions", "N", "C"), p.input("transitions", "C", "C")
-        self.start, self.end = p.input("start", "C"), p.input("end", "C")
+        start, end = p.input("start", "C"), p.input("end", "C")
+        self.start: Callable[[Index], Formula] = lambda tag: start[tag] if has_start else ONE
+        self.end: Callable[[Index], Formula] = lambda tag: end[tag] if has_end else ONE
         size, self.tags = self.emissions.shape
         self.length, self.token = p.integer("lengths", 0, size + 1), p.indices("positions", ("N",), 0, size)
 
@@ -26,11 +30,11 @@ class _Chain:
         tag, previous = p.axis(self.tags), p.axis(self.tags)
         prefix, total = p.table(length, self.tags), self._one_if_empty()
         with p.when(length > 0):
-            prefix[0, tag] = self.start[tag] * self.emissions[token[0], tag]
+            prefix[0, tag] = self.start(tag) * self.emissions[token[0], tag]
             for t in p.steps(1, length):
                 reach = (prefix[t - 1, previous] * self.transitions[tag, previous]).sum(previous)
                 prefix[t, tag] = reach * self.emissions[token[t], tag]
-            total[()] = (prefix[length - 1, tag] * self.end[tag]).sum(tag)
+            total[()] = (prefix[length - 1, tag] * self.end(tag)).sum(tag)
         return total[()]
 
     def given_sequence(self) -> Formula:
@@ -38,11 +42,11 @@ class _Chain:
         tag = p.indices("tags", ("N",), 0, self.tags)
         prefix, total = p.table(length), self._one_if_empty()
         with p.when(length > 0):
-            prefix[0] = self.start[tag[token[0]]] * self.emissions[token[0], tag[token[0]]]
+            prefix[0] = self.start(tag[token[0]]) * self.emissions[token[0], tag[token[0]]]
             for t in p.steps(1, length):
                 this, previous = tag[token[t]], tag[token[t - 1]]
                 prefix[t] = self.transitions[this, previous] * self.emissions[token[t], this] * prefix[t - 1]
-            total[()] = prefix[length - 1] * self.end[tag[token[length - 1]]]
+            total[()] = prefix[length - 1] * self.end(tag[token[length - 1]])
         return total[()]
 
     def likelihood(self) -> Formula:
@@ -56,8 +60,11 @@ class _Chain:
         return total
 
 
-def _program(name: str, root: Callable[[_Chain], Formula]) -> Program:
-    chain = _Chain(name)
+@cache
+def _program(
+    name: str, root: Callable[[_Chain], Formula], has_start: bool = True, has_end: bool = True
+) -> Program:
+    chain = _Chain(name, has_start, has_end)
     return chain.p.build(root(chain), degree=2 * chain.length + 1)
 
 
@@ -94,6 +101,7 @@ class FactoredChainCRF(StructuredDistribution):
         checks.not_empty("emissions", emissions, -1, "tag")
         size, tags = emissions.shape[-2:]
         transitions = checks.scores("transitions", transitions, tags, tags)
+        self._has_ends = start is not None, end is not None
         start = emissions.new_zeros(tags) if start is None else checks.scores("start", start, tags)
         end = emissions.new_zeros(tags) if end is None else checks.scores("end", end, tags)
         batch = checks.batch_shape(
@@ -117,7 +125,9 @@ class FactoredChainCRF(StructuredDistribution):
             )
         elif lengths is not None:
             self._mask = compact.live(self.lengths, size, self.lengths.device)
-        super().__init__(Problem(_PARTITION, batch, scores, [self.lengths, positions]))
+        super().__init__(
+            Problem(_PARTITION, batch, scores, [self.lengths, positions]), padded=self._mask is not None
+        )
 
     @property
     def mask(self) -> Tensor:
@@ -128,6 +138,13 @@ class FactoredChainCRF(StructuredDistribution):
     def to_event(self, tags: Tensor) -> Tensor:
         """Tag sequences as one-hot rows."""
         return compact.one_hot("tags", tags, self.mask, self.event_shape[-1]).to(self._dtype)
+
+    def _evaluate(self, semiring: Semiring) -> Tensor:
+        """A missing `start` or `end` is held as zeros, which only a semiring of logs would take for one."""
+        program = _program("factored_chain", _Chain.all_sequences, *self._has_ends)
+        return Problem(program, self.batch_shape, self._problem.scores, self._problem.integers).evaluate(
+            semiring
+        )
 
     def _compact(self, structure: Tensor) -> Tensor:
         return compact.chosen(structure)

@@ -9,6 +9,7 @@ from torch import Tensor
 from partita import checks
 from partita.distribution import StructuredDistribution
 from partita.engine import Builder, Problem, Program
+from partita.semirings import Semiring
 from partita.structs import compact
 from partita.structs.factored_chain import FactoredChainCRF
 from partita.structs.linear_chain import edges_of
@@ -79,7 +80,9 @@ class HMM(StructuredDistribution):
         )
         self.states = FactoredChainCRF(emitted, transition, init, lengths=self.lengths)
         edges = transition.unsqueeze(-3).expand(*transition.shape[:-2], size - 1, states, states)
-        super().__init__(Problem(_PROGRAM, batch, [edges, emitted, init], [self.lengths]))
+        super().__init__(
+            Problem(_PROGRAM, batch, [edges, emitted, init], [self.lengths]), padded=lengths is not None
+        )
 
     def expand(self, batch_shape: Sequence[int], _instance: None = None) -> Self:
         expanded = super().expand(batch_shape)
@@ -92,6 +95,9 @@ class HMM(StructuredDistribution):
     def to_event(self, states: Tensor) -> Tensor:
         """The edges that state sequences use."""
         return edges_of(states, self.lengths, self.event_shape, self._device).to(self._dtype)
+
+    def _evaluate(self, semiring: Semiring) -> Tensor:
+        return self.states._evaluate(semiring)
 
     @property
     def _structures(self) -> Problem:

@@ -43,7 +43,9 @@ class LinearChainCRF(StructuredDistribution):
         self.log_potentials = edges = checks.scores("log_potentials", log_potentials, "N-1", "C", "C")
         checks.not_empty("log_potentials", edges, -1, "label")
         self.lengths = checks.lengths(lengths, edges.shape[:-3], edges.shape[-3] + 1)
-        super().__init__(Problem(_PROGRAM, edges.shape[:-3], [edges], [self.lengths]))
+        super().__init__(
+            Problem(_PROGRAM, edges.shape[:-3], [edges], [self.lengths]), padded=lengths is not None
+        )
 
     def to_event(self, labels: Tensor) -> Tensor:
         """The edges that label sequences use."""

@@ -50,7 +50,9 @@ class TreeCRF(StructuredDistribution):
         checks.not_empty("log_potentials", scores, -2, "word")
         checks.not_empty("log_potentials", scores, -1, "label")
         self.lengths = checks.lengths(lengths, scores.shape[:-3], scores.shape[-2])
-        super().__init__(Problem(_PROGRAM, scores.shape[:-3], [scores], [self.lengths]))
+        super().__init__(
+            Problem(_PROGRAM, scores.shape[:-3], [scores], [self.lengths]), padded=lengths is not None
+        )
 
     def to_event(self, spans: Tensor) -> Tensor:
         """The 0/1 structure of rows `(first, last, label)`. Rows that begin with -1 are skipped."""

@@ -172,6 +172,19 @@ class Wide(Arithmetic):
         return a[1].equals(-inf) | a[0].equals(0)
 
 
+class Count(Wide):
+    """Every part that is not forbidden weighs one."""
+
+    no_adjoint = ()
+
+    def leaf(self, *entries: Value) -> Number:
+        one, zero = self.constant((1.0, 0.0))
+        return one, select(entries[0] > -inf, zero, -inf)
+
+    def result(self, root: Number) -> Value:
+        return self.wide.to_float(*root)
+
+
 class Signed(Wide):
     """Real weights of either sign. Adjoints are wide too, and nothing is divided by a cell's value."""
 

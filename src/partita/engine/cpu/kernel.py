@@ -9,7 +9,7 @@ from math import inf, nan
 from typing import NamedTuple
 
 from partita.engine.cpu import ir
-from partita.engine.cpu.arithmetic import Arithmetic, Max, Number, Residue, Signed
+from partita.engine.cpu.arithmetic import Arithmetic, Count, Max, Number, Residue, Signed
 from partita.engine.cpu.chart import Chart, contiguous, fill
 from partita.engine.cpu.flows import Covariance, Divergence, Entropy, Flows
 from partita.engine.cpu.ir import F32, F64, I64, Local, Operand, Pointer, Type, Value, select, when
@@ -30,6 +30,7 @@ ARITHMETICS: dict[Operation, type[Arithmetic]] = {
     Operation.MAX_MARGINALS: Max,
     Operation.BEST: Max,
     Operation.SAMPLE: Flows,
+    Operation.COUNT: Count,
     Operation.SIGNED: Signed,
     Operation.RESIDUE: Residue,
 }
@@ -90,11 +91,10 @@ class Kernel:
         self.arrays = {table: next(fields) for table in program.inputs}  # address 0 if it is not wanted
         self.inputs = {table: [tensor(len(table.shape), self.stored)] for table in program.inputs}
         self.integers = {spec.name: tensor(len(spec.shape), I64) for spec in program.integers}
-        if operation in (Operation.SAMPLE, Operation.RESIDUE):
+        if operation.takes_key:
             self.keys = tensor(0, I64)
-        elif operation in (Operation.RESTRICTED, Operation.COVARIANCE, Operation.KL):
-            for table in program.inputs[: 1 if operation is Operation.RESTRICTED else None]:
-                self.inputs[table].append(tensor(len(table.shape), self.stored))
+        for table in program.inputs[: operation.paired_inputs(program)]:
+            self.inputs[table].append(tensor(len(table.shape), self.stored))
 
     def emit(self) -> None:
         start = self.scratch + self.next_thread.increment() * self.scratch_bytes

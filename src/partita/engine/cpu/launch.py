@@ -3,11 +3,14 @@
 from array import array
 from functools import cache, lru_cache
 
+from math import prod
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from partita.engine import memory
+from partita.engine.cpu.arithmetic import Max
 from partita.engine.cpu.chart import place_tables
 from partita.engine.cpu.compiler import compiled
 from partita.engine.cpu.kernel import ARITHMETICS, Variant, dimension_names
@@ -21,18 +24,22 @@ from partita.engine.rewrite import stage_matrices
 
 _VECTOR_BYTES = 64  # the widest that any kernel uses
 _BYTES_PER_THREAD = 1 << 16  # a batch that touches less memory is done before a thread wakes
+_SMALL_MATRIX = 80 * 80
 _dimension_names = cache(dimension_names)
 
 
 def run(request: Request) -> Results:
     first = request.scores[0]
-    short, long, sure = _variants(request.program, request.operation, first.dtype == torch.float32)
+    large = any(
+        prod(request.scores[position].shape[1:]) > _SMALL_MATRIX for position in request.program.matrices
+    )
+    short, long, sure = _variants(request.program, request.operation, first.dtype == torch.float32, large)
     sizes, threads = tuple(request.largest.values.items()), min(torch.get_num_threads(), request.items)
     needed = request.result_entries() * first.element_size() + threads * _chart_bytes(sure, sizes)
     memory.require(needed, first.device, request)
 
     results = Results(*request.empty_results(), np.empty(request.items, np.int64))
-    degrees = np.broadcast_to(request.program.degree.evaluate(request.host), request.items)
+    degrees = np.full(request.items, request.program.degree.evaluate(request.host))
     queue = degrees.argsort()[::-1].copy()  # the longest first, so that no thread is left with one at the end
     split = np.count_nonzero(degrees > NARROW_DEGREE) if short != long else 0
     for variant, items in ((long, queue[:split]), (short, queue[split:])):
@@ -46,9 +53,16 @@ def run(request: Request) -> Results:
 
 
 @cache
-def _variants(program: Program, operation: Operation, single: bool) -> tuple[Variant, Variant, Variant]:
+def _variants(
+    program: Program, operation: Operation, single: bool, large: bool
+) -> tuple[Variant, Variant, Variant]:
     """The kernels to try on short and on long items, and the one that is exact for any item."""
-    sure = Variant(stage_matrices(program), operation, single)
+    # A small matrix is fastest with lanes across its rows. A large one must be read in order, and is not worth
+    # copying if its entries need no conversion.
+    staged = (
+        program if large and ARITHMETICS[operation] is Max else stage_matrices(program, transposed=not large)
+    )
+    sure = Variant(staged, operation, single)
     if operation not in (Operation.LOG_PARTITION, Operation.RESTRICTED):
         return sure, sure, sure
     long = Variant(program, operation, single, scaled=True) if any(map(is_product, program.groups)) else sure
@@ -89,11 +103,13 @@ def _chart_bytes(variant: Variant, sizes: tuple[tuple[str, int], ...]) -> int:
 
 
 def _with_adjacent_rows(tensor: Tensor) -> Tensor:
-    tensor = tensor.resolve_neg().cpu()
-    if tensor.dim() == 1 or tensor.stride(-1) == 1 or tensor.shape[-1] == 1:
+    if tensor.is_neg() or not tensor.is_cpu:
+        tensor = tensor.resolve_neg().cpu()
+    strides = tensor.stride()
+    if strides[-1] == 1 or len(strides) == 1 or tensor.shape[-1] == 1:
         return tensor
-    distinct = tuple(slice(None if stride else 1) for stride in tensor.stride()[:-1])
-    return tensor[distinct].contiguous().expand(tensor.shape)
+    distinct = [size if stride else 1 for size, stride in zip(tensor.shape, strides, strict=True)]
+    return tensor.as_strided([*distinct[:-1], tensor.shape[-1]], strides).contiguous().expand_as(tensor)
 
 
 def _round_up(size: int) -> int:

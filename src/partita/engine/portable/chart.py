@@ -16,6 +16,7 @@ from partita.engine.request import Request
 from partita.engine.rewrite import without_weights
 from partita.semirings import Semiring
 
+RESULT_BYTES = 20  # per entry of a result: its adjoint, a masked copy, and that in float32
 _TEMPORARIES = 8  # about how many tensors of a group's terms are alive at once
 
 
@@ -48,7 +49,7 @@ class Chart:
         return self._like.new_empty(size, *element.shape).copy_(element)
 
     def require(self, cells: int, results: bool = False) -> None:
-        size = cells * self._cell_bytes + results * 12 * self.request.result_entries()
+        size = cells * self._cell_bytes + results * RESULT_BYTES * self.request.result_entries()
         memory.require(size, self._like.device, self.request)
 
     def grid(self, group: Group, rows: Rows) -> Grid:

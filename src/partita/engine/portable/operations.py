@@ -6,7 +6,8 @@ from math import inf, nan
 import torch
 from torch import Tensor
 
-from partita.engine.portable.chart import Chart
+from partita.engine import memory
+from partita.engine.portable.chart import RESULT_BYTES, Chart
 from partita.engine.portable.grid import Grid
 from partita.engine.portable.products import ProductChart
 from partita.engine.portable.rules import UNIT, Best, Flows, Max, Moments, Samples, Signed
@@ -25,6 +26,7 @@ def run(request: Request) -> Results:
 
 def compute(request: Request) -> tuple[Tensor, Arrays, Tensor]:
     """The values, the arrays and each item's status. Autograd can follow the operations that use `Moments`."""
+    memory.require(RESULT_BYTES * request.result_entries(), request.scores[0].device, request)
     inputs = _Inputs(request)
     value, arrays, impossible = _OPERATIONS[request.operation](inputs)
     undefined = inputs.undefined
@@ -154,6 +156,15 @@ def _sample(inputs: _Inputs) -> Outcome:
     return (root * UNIT).expand(count, -1), _each(arrays, lambda array: array.movedim(-1, 0)), root == -inf
 
 
+def _count(inputs: _Inputs) -> Outcome:
+    rule = Signed()
+    chart = Chart(
+        inputs.request, rule, lambda grid, cell: rule.convert((inputs.logs(grid, cell) > -inf).double())
+    )
+    root = chart.sweep_up()
+    return rule.unconvert(root), [None] * len(inputs.request.scores), root[:, 0] == 0
+
+
 def _signed(inputs: _Inputs) -> Outcome:
     rule = Signed()
     chart = Chart(inputs.request, rule, lambda grid, cell: rule.convert(inputs.weights(grid, cell)), 2)
@@ -192,6 +203,7 @@ _OPERATIONS: dict[Operation, Callable[[_Inputs], Outcome]] = {
     Operation.MAX_MARGINALS: _max_marginals,
     Operation.BEST: _best,
     Operation.SAMPLE: _sample,
+    Operation.COUNT: _count,
     Operation.SIGNED: _signed,
     Operation.RESIDUE: _residue,
 }

@@ -17,6 +17,8 @@ from partita.semirings import LogSemiring, MaxSemiring, Semiring
 
 UNIT = 2.0**32  # logs are held in this unit, which is exact and leaves room to add up several `finfo.min`
 
+_ZERO = torch.zeros((), dtype=torch.float64, device="cpu")
+
 Pair = tuple[Tensor, Tensor]
 
 
@@ -117,7 +119,7 @@ class Best(Semiring, _Additive):
     """An element is the `count` best scores. Entry `[r, d]` of an adjoint counts derivation d's uses of rank r."""
 
     def __init__(self, count: int) -> None:
-        self.count, self.no_adjoint = count, torch.zeros(count, count)
+        self.count, self.no_adjoint = count, _ZERO.expand(count, count)
         self.zero, self.one = [-inf] * count, [0.0] + [-inf] * (count - 1)
 
     def times(self, a: Tensor, b: Tensor) -> Tensor:
@@ -148,7 +150,7 @@ class Samples(Flows):
     """Entry `d` of a cell's adjoint counts its uses by draw d. Each use chooses a term of its own."""
 
     def __init__(self, count: int, seeds: Tensor) -> None:
-        self.no_adjoint = torch.zeros(count)
+        self.no_adjoint = _ZERO.expand(count)
         self._seeds = seeds.numpy(force=True).astype(np.uint64)
         self._drawn = np.zeros(len(seeds), np.uint64)
 
