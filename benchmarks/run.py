@@ -15,6 +15,7 @@ from pathlib import Path
 import cases
 import psutil
 import torch
+import training
 
 ROOT = Path(__file__).parents[1]
 THREADS = 2
@@ -101,7 +102,8 @@ def table(title, header, rows):
 def machine():
     name = re.search("model name.*: (.*)", Path("/proc/cpuinfo").read_text())
     processor = f"{name[1] if name else platform.machine()} with {torch.backends.cpu.get_cpu_capability()}"
-    return f"Measured on {processor}, {THREADS} threads, torch {torch.__version__}, Python {platform.python_version()}."
+    versions = f"torch {torch.__version__}, Python {platform.python_version()}"
+    return f"Measured on {processor}, {THREADS} threads, {versions}."
 
 
 def main():
@@ -120,10 +122,8 @@ def main():
         "Small and large": cases.every_size(),
     }
     if arguments.treebank:
-        sys.path.append(str(ROOT / "examples"))
-        from treebank import read
-
-        lengths = [len(sentence.words) for sentence in read(arguments.treebank)]
+        sentences = training.read(arguments.treebank)
+        lengths = [len(sentence.words) for sentence in sentences]
         groups[f"Sentence lengths of {arguments.treebank.name.split('.')[0]}"] = cases.real_lengths(lengths)
     header = ["Model", "Query", "Size", "Partita, ms", "Fastest peer, ms", "Ratio", "Target", "Softmaxes"]
     sections = [
@@ -132,6 +132,9 @@ def main():
         )
         for title, group in groups.items()
     ]
+    if arguments.treebank and re.search(arguments.only or "", "training step"):
+        header = ["Losses from", "Step, ms", "Inference, ms", "Share of the step"]
+        sections.append(table("A training step of the example", header, training.rows(sentences)))
     if not arguments.only:
         header = ["Work", "Scores, MB", "Partita, MB", "Leanest peer, MB"]
         sections.append(table("Peak memory", header, (memory_row(*row) for row in enumerate(cases.HEADLINE))))

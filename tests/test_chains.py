@@ -144,7 +144,7 @@ def test_a_state_that_falls_far_behind_is_not_dropped(tags, dtype, steps, gap):
 
 
 def test_float32_rounding_does_not_pile_up_between_two_equal_paths():
-    """The worst case for float32 lanes: the same two roundings at every step, for as long as they are used."""
+    """The worst case for float32 lanes: the same two roundings at every step."""
     own, stay = torch.randn(2, 2000, 2).unbind()
     stay[:, 1] = own[:, 0] + stay[:, 0] - own[:, 1]
     transitions = torch.diag_embed(stay).masked_fill(~torch.eye(2, dtype=torch.bool), -inf)

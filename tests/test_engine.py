@@ -1,4 +1,4 @@
-"""The engine's operations on programs that no model has: random circuits with shared cells and any weights."""
+"""The engine's operations on programs that no model has, such as random circuits with shared cells."""
 
 import itertools
 import math
@@ -21,7 +21,7 @@ LEAVES, WIDTH, DEPTH = 5, 3, 2
 
 
 def layered_circuit():
-    """Any circuit in layers, from index arrays: gate g sums the terms from `offsets[g]` to `offsets[g + 1]`."""
+    """Any circuit in layers: gate g sums the terms from `offsets[g]` to `offsets[g + 1]`."""
     p = Builder("circuit")
     weights = p.input("weights", "leaves")
     (leaves,) = weights.shape

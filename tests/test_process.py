@@ -69,7 +69,8 @@ def test_forked_workers_and_a_fork_during_compilation(tmp_path):
         scores = torch.randn(16, 30, 30)
         marginals = lambda _: partita.DependencyCRF(scores).marginals
         expected = marginals(0)
-        loader = torch.utils.data.DataLoader(range(4), num_workers=2, collate_fn=marginals, multiprocessing_context="fork")
+        options = {"num_workers": 2, "collate_fn": marginals, "multiprocessing_context": "fork"}
+        loader = torch.utils.data.DataLoader(range(4), **options)
         assert all(torch.equal(result, expected) for result in loader)
 
         threading.Thread(target=lambda: partita.DependencyCRF(scores).entropy).start()
@@ -97,7 +98,8 @@ def test_importing_compiles_nothing_and_eager_calls_leave_dynamo_alone():
 def test_the_first_use_may_be_inside_a_compiled_function():
     code = """
         import torch, partita
-        count = torch.compile(lambda x: partita.DependencyCRF(x, [3]).count, fullgraph=True, backend="aot_eager")
+        count = lambda x: partita.DependencyCRF(x, [3]).count
+        count = torch.compile(count, fullgraph=True, backend="aot_eager")
         print(count(torch.zeros(1, 4, 4)).item())
     """
     assert python(code) == "12.0"
@@ -139,13 +141,15 @@ def test_processors_without_avx512(name, features):
     code = """
         import torch, partita
         torch.manual_seed(0)
-        scores, emissions, transitions = 5 * torch.randn(2, 19, 19, 9), torch.randn(2, 9, 19), torch.randn(19, 19)
+        scores = 5 * torch.randn(2, 19, 19, 9)
+        emissions, transitions = torch.randn(2, 9, 19), torch.randn(19, 19)
         scores[:, 3, 5:] = transitions[2, 5:] = -torch.inf
         results = []
         for backend in ("cpu", "portable"):
             with partita.use_backend(backend):
-                models = partita.DependencyCRF(scores, [19, 9]), partita.FactoredChainCRF(emissions, transitions)
-                results.append([[d.marginals, d.entropy, d.argmax, d.count] for d in models])
+                tree = partita.DependencyCRF(scores, [19, 9])
+                chain = partita.FactoredChainCRF(emissions, transitions)
+                results.append([[d.marginals, d.entropy, d.argmax, d.count] for d in (tree, chain)])
         torch.testing.assert_close(*results)
         print("same")
     """

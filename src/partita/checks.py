@@ -107,7 +107,7 @@ def lengths(values: Lengths, batch: Sequence[int], full: int, shortest: int = 1)
 
 
 def mask(values: Tensor, batch: Sequence[int], size: int) -> Tensor:
-    """Booleans, or numbers that are all 0 or 1, of the shape `(*batch, size)` or one that broadcasts to it."""
+    """Booleans, or numbers that are all 0 or 1, in a shape that broadcasts to `(*batch, size)`."""
     if not isinstance(values, Tensor):
         raise ValueError(f"mask must be a tensor, got {type(values).__name__}")
     ends_with("mask", values, size)

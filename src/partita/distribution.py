@@ -36,7 +36,8 @@ class StructuredDistribution(Distribution):
         super().__init__(torch.Size(problem.batch), event, validate_args=False)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(batch_shape={tuple(self.batch_shape)}, event_shape={tuple(self.event_shape)})"
+        batch, event = tuple(self.batch_shape), tuple(self.event_shape)
+        return f"{type(self).__name__}(batch_shape={batch}, event_shape={event})"
 
     def expand(self, batch_shape: Sequence[int], _instance: None = None) -> Self:
         """The same distribution repeated over a larger batch, with no scores copied."""
@@ -113,7 +114,7 @@ class StructuredDistribution(Distribution):
         return counts[0]
 
     def kmax(self, k: int) -> Tensor:
-        """The `k` best scores, best first, along a new first dimension; -inf past an item's last structure."""
+        """The `k` best scores, in order along a new first dimension; -inf past an item's last structure."""
         return self._structures.best_scores(checks.positive("k", k)).to(self._dtype)
 
     def topk(self, k: int) -> Tensor:
@@ -150,7 +151,7 @@ class StructuredDistribution(Distribution):
         return (self._divergence(other) + self._structures.entropy()).to(self._dtype)
 
     def expectation(self, values: Tensor) -> Tensor:
-        """The mean of the sum of `values` over a structure's parts. Parts of probability 0 may hold anything."""
+        """The mean of the sum of `values` over a structure's parts. Impossible parts may hold anything."""
         values = self._like_event("values", values)
         marginals = self.marginals
         products = marginals * torch.where(marginals != 0, values, 0)
@@ -229,6 +230,6 @@ class StructuredDistribution(Distribution):
         return mine.expand(batch).with_scores(scores[: len(mine.scores)]).kl(scores[len(mine.scores) :])
 
 
-@register_kl(StructuredDistribution, StructuredDistribution)
+@register_kl(StructuredDistribution, StructuredDistribution)  # type: ignore[untyped-decorator]
 def _kl(p: StructuredDistribution, q: StructuredDistribution) -> Tensor:
     return p.kl(q)

@@ -7,7 +7,7 @@ from math import inf
 import torch
 from torch import Tensor
 
-# One scale per vector rounds entries 1e-308 times its largest to zero. They cannot matter to a sum above this.
+# One scale per vector rounds entries 1e-308 times its largest to zero. No sum above this feels them.
 _TRUSTED = 1e-280
 _CHUNK = 1 << 22  # the most terms that are recomputed at once
 
@@ -63,7 +63,7 @@ class LogMatrix:
         return result
 
     def flows(self, owners: int) -> Tensor:
-        """The flows of the matrix's entries, summed for each owner: one matrix product for all its vectors."""
+        """The flows of the matrix's entries, summed for each owner in one product over all its vectors."""
         result = self._scaled.new_zeros(owners, *self._scaled.shape)
         if self._pending:
             owner, ratios, scaled = map(torch.cat, zip(*self._pending, strict=True))

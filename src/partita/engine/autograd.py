@@ -36,6 +36,7 @@ class Call:
         """The value, then the wanted arrays."""
         if self.operation in _CONSTANT:
             return self.execute(tuple(tensor.detach() for tensor in tensors))
+        function: type[torch.autograd.Function]
         if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
             # Here `requires_grad` does not tell which inputs will be differentiated.
             call, function = replace(self, wanted=(True,) * len(self.wanted)), _Transformable

@@ -175,12 +175,12 @@ class Builder:
         total = self.table()
         total[()] = root
         inputs, integers, tables = tuple(self._inputs), tuple(self._integers), tuple(self._tables)
-        dimensions = symbols_of(tuple(size for array in (*inputs, *integers) for size in array.shape))
-        names = [named.name for named in (*inputs, *integers, *tables, *dimensions)]
+        body = tuple(self._blocks[0])
+        program = Program(self._name, inputs, integers, tables, body, total[()].cell(), as_index(degree))
+        names = [*(t.name for t in inputs + tables), *(spec.name for spec in integers), *program.dimensions]
         if len(set(names)) < len(names):
             raise ValueError(f"inputs, integers and dimensions need distinct names, got {sorted(names)}")
-        body = tuple(self._blocks[0])
-        return Program(self._name, inputs, integers, tables, body, total[()].cell(), as_index(degree))
+        return program
 
     def _axes(self, symbols: frozenset[Symbol]) -> set[Variable]:
         return {symbol for symbol in symbols if isinstance(symbol, Variable)}.difference(self._steps)

@@ -49,10 +49,7 @@ def execute(
     request.check()
     if not request.items or not count:
         return _flatten(*request.empty_results())
-    if _takes_cpu(request, choice):
-        results = _cpu().run(request)
-    else:
-        results = portable.run(request)
+    results = (_cpu() if _takes_cpu(request, choice) else portable).run(request)
     if np.count_nonzero(results.status):
         _raise_errors(results.status, strict)
     return _flatten(results.value, results.arrays)

@@ -36,7 +36,7 @@ class Problem:
         return Problem(self.program, self.batch, scores, self.integers)
 
     def log_partition(self, marks: Tensor | None = None) -> Tensor:
-        """The log of the total weight of the derivations; with `marks`, of those that use no part marked 0."""
+        """The log of the derivations' total weight; with `marks`, of those that use no part marked 0."""
         if marks is None:
             return self._run("log_partition")[0]
         return self._run("restricted", self._like_inputs([marks]))[0]

@@ -116,6 +116,11 @@ class Program:
         return _restore, (self.key, tuple(getattr(self, f.name) for f in fields(self) if f.init))
 
     @cached_property
+    def dimensions(self) -> list[str]:
+        shapes = [table.shape for table in self.inputs] + [spec.shape for spec in self.integers]
+        return sorted({size.name for shape in shapes for size in shape if isinstance(size, Symbol)})
+
+    @cached_property
     def groups(self) -> tuple[Group, ...]:
         return tuple(_groups(self.body))
 

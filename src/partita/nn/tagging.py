@@ -26,7 +26,7 @@ def bio(tags: Sequence[str]) -> Allowed:
 
 
 def bioes(tags: Sequence[str]) -> Allowed:
-    """A span is `S-type` alone, or `B-type`, any number of `I-type`, and `E-type`. U and L stand for S and E."""
+    """A span is `S-type` alone, or `B-type`, any number of `I-type`, and `E-type`. BILOU works too."""
     return _allowed(tags, roles="BIOESUL", continuing="IEL", may_continue="BI", must_continue="BI")
 
 

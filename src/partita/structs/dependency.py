@@ -89,7 +89,7 @@ class DependencyCRF(StructuredDistribution):
         )
 
     def to_event(self, heads: Tensor, labels: Tensor | None = None) -> Tensor:
-        """The arcs of trees. Where scores have labels and none are given, every label of each arc is marked."""
+        """The arcs of trees. If scores have labels and none are given, every label of each arc is marked."""
         size = self.event_shape[0]
         present = compact.live(self.lengths, size, self._device)
         marks = compact.one_hot("heads", heads, present, size + 1).mT

@@ -66,7 +66,7 @@ class TreeCRF(StructuredDistribution):
         marks = marks.scatter_add(
             -1, (first * size + last) * labels + label, present.squeeze(-1).to(self._dtype)
         )
-        return marks.unflatten(-1, self.event_shape)
+        return marks.view(spans.shape[:-2] + self.event_shape)
 
     def _compact(self, structure: Tensor) -> Tensor:
         size = self.event_shape[0]

@@ -17,7 +17,6 @@ from partita.engine.cpu.products import ScaledProduct, is_product
 from partita.engine.cpu.sites import Plane, Site
 from partita.engine.cpu.sweeps import sweep_down, sweep_up
 from partita.engine.cpu.trace import Ranking, Sampler, trace
-from partita.engine.index import Role, symbols_of
 from partita.engine.program import Group, Program
 from partita.engine.request import Operation, Status
 
@@ -55,11 +54,6 @@ class Variant(NamedTuple):
         return [group for group in self.program.groups if self.scaled and is_product(group)]
 
 
-def dimension_names(program: Program) -> list[str]:
-    shapes = tuple(size for array in (*program.inputs, *program.integers) for size in array.shape)
-    return sorted(symbol.name for symbol in symbols_of(shapes) if symbol.role is Role.DIMENSION)
-
-
 @dataclass(frozen=True)
 class _Tensor:
     start: Pointer
@@ -87,7 +81,7 @@ class Kernel:
         self.scratch, self.scratch_bytes, self.chart_bytes = next(fields), next(fields), next(fields)
         self.items, self.count = next(fields), next(fields)
         self.status, self.values = Pointer.at(next(fields), I64), Pointer.at(next(fields), F64)
-        self.dimensions = {name: next(fields) for name in dimension_names(program)}
+        self.dimensions = {name: next(fields) for name in program.dimensions}
         self.arrays = {table: next(fields) for table in program.inputs}  # address 0 if it is not wanted
         self.inputs = {table: [tensor(len(table.shape), self.stored)] for table in program.inputs}
         self.integers = {spec.name: tensor(len(spec.shape), I64) for spec in program.integers}

@@ -2,7 +2,6 @@
 
 from array import array
 from functools import cache, lru_cache
-
 from math import prod
 
 import numpy as np
@@ -13,19 +12,18 @@ from partita.engine import memory
 from partita.engine.cpu.arithmetic import Max
 from partita.engine.cpu.chart import place_tables
 from partita.engine.cpu.compiler import compiled
-from partita.engine.cpu.kernel import ARITHMETICS, Variant, dimension_names
 from partita.engine.cpu.flows import NARROW_DEGREE
+from partita.engine.cpu.kernel import ARITHMETICS, Variant
 from partita.engine.cpu.products import is_product, workspace
-from partita.engine.program import Program
 from partita.engine.cpu.threads import run_on_threads
 from partita.engine.cpu.trace import Ranking
+from partita.engine.program import Program
 from partita.engine.request import Array, HostScope, Operation, Request, Results, Status
 from partita.engine.rewrite import stage_matrices
 
 _VECTOR_BYTES = 64  # the widest that any kernel uses
 _BYTES_PER_THREAD = 1 << 16  # a batch that touches less memory is done before a thread wakes
 _SMALL_MATRIX = 80 * 80
-_dimension_names = cache(dimension_names)
 
 
 def run(request: Request) -> Results:
@@ -57,8 +55,8 @@ def _variants(
     program: Program, operation: Operation, single: bool, large: bool
 ) -> tuple[Variant, Variant, Variant]:
     """The kernels to try on short and on long items, and the one that is exact for any item."""
-    # A small matrix is fastest with lanes across its rows. A large one must be read in order, and is not worth
-    # copying if its entries need no conversion.
+    # A small matrix is fastest with lanes across its rows. A large one must be read in order, and is not
+    # worth copying if its entries need no conversion.
     staged = (
         program if large and ARITHMETICS[operation] is Max else stage_matrices(program, transposed=not large)
     )
@@ -85,7 +83,7 @@ def _launch(
 
     fields = [0, 0, queue.ctypes.data, len(queue), scratch.data_ptr(), per_thread, chart]
     fields += [request.items, request.count, results.status.ctypes.data, results.value.data_ptr()]
-    fields += [request.dimensions[name] for name in _dimension_names(variant.program)]
+    fields += [request.dimensions[name] for name in variant.program.dimensions]
     fields += [0 if result is None else result.data_ptr() for result in results.arrays]
     for tensor in tensors:
         fields += [tensor.data_ptr(), *tensor.stride()]

@@ -28,7 +28,7 @@ def is_product(group: Group) -> bool:
 
 
 def workspace(group: Group, scope: Scope, width: int) -> list[Any]:
-    """The entries in each of a product's buffers. They depend on dimensions alone, so items can share them."""
+    """The entries in each of a product's buffers. They depend on dimensions alone, so items share them."""
     rows, columns = ((v.stop.evaluate(scope) + (width - 1)) & -width for v in group.variables)
     return [rows * columns] * 3 + [rows, rows * _HELD, columns * _HELD]
 

@@ -44,7 +44,7 @@ class Access(IntEnum):
 
 
 def lane_axis(group: Group) -> Variable | None:
-    """The axis to spread over the lanes: the one that scatters least, and a gates' axis before a summed one."""
+    """The axis to spread over the lanes: the one that scatters least, and if two tie, one not summed."""
 
     def cost(axis: Variable) -> tuple[int, int, bool, int]:
         terms, gates = (

@@ -6,6 +6,8 @@ times 2**-32, which is exact, and leaves room to add up scores as low as `finfo.
 
 import math
 
+from llvmlite.ir import IntType
+
 from partita.engine.cpu import ir
 from partita.engine.cpu.ir import F32, I32, I64, Type, Value, maximum, minimum, select
 
@@ -48,7 +50,7 @@ class WideFloat:
         mantissa, power = ir.align(mantissa, exponent * self.unit)
         if mantissa.width * ir.bits(self.element) == 512:
             name = f"llvm.x86.avx512.mask.scalef.{'ps' if self.element == F32 else 'pd'}.512"
-            every_lane, current_rounding = ir.ir.IntType(mantissa.width)(-1), I32(4)
+            every_lane, current_rounding = IntType(mantissa.width)(-1), I32(4)
             operands = (mantissa.llvm, power.llvm, mantissa.llvm, every_lane, current_rounding)
             return Value(ir.call(name, mantissa.llvm.type, *operands))
         return mantissa * self._power_of_two(power)

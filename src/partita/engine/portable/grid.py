@@ -95,7 +95,8 @@ class Grid:
         self.mask: Tensor | None = None
         points = self.rows.take((slice(None), None))
         self._tensors: dict[str, Any] = {}
-        columns, masks = 1, []
+        columns = 1
+        masks: list[Any] = []
         for axis in along:
             start, stop = points.bounds(axis)
             extent = int(np.max(stop - start, initial=0))
@@ -139,9 +140,8 @@ class Grid:
 
     def address(self, cell: Cell, shape: Sequence[int], masked: bool = True) -> Tensor:
         """A cell's position in a contiguous table with one `shape` per item."""
-        address: Tensor
-        address, *indices = self.subscripts(cell, masked)
-        for index, size in zip(indices, shape, strict=True):
+        address: Tensor = self.item
+        for index, size in zip(self.subscripts(cell, masked)[1:], shape, strict=True):
             address = address * size + index
         return address
 

@@ -25,7 +25,7 @@ def run(request: Request) -> Results:
 
 
 def compute(request: Request) -> tuple[Tensor, Arrays, Tensor]:
-    """The values, the arrays and each item's status. Autograd can follow the operations that use `Moments`."""
+    """The values, the arrays and each item's status. Autograd can follow operations on `Moments`."""
     memory.require(RESULT_BYTES * request.result_entries(), request.scores[0].device, request)
     inputs = _Inputs(request)
     value, arrays, impossible = _OPERATIONS[request.operation](inputs)

@@ -116,7 +116,7 @@ class Max(MaxSemiring):
 
 
 class Best(Semiring, _Additive):
-    """An element is the `count` best scores. Entry `[r, d]` of an adjoint counts derivation d's uses of rank r."""
+    """An element is the `count` best scores. An adjoint's `[r, d]` counts derivation d's uses of rank r."""
 
     def __init__(self, count: int) -> None:
         self.count, self.no_adjoint = count, _ZERO.expand(count, count)
@@ -137,7 +137,7 @@ class Best(Semiring, _Additive):
         def uses(ranks: Tensor) -> Tensor:
             places = (chosen - chosen % self.count + ranks)[..., None].expand(-1, -1, self.count)
             counts = adjoint.new_zeros(len(terms), terms[0].numel(), self.count)
-            return counts.scatter_add_(1, places, adjoint.squeeze(1)).unflatten(1, terms.shape[1:])
+            return counts.scatter_add_(1, places, adjoint.squeeze(1)).view(*terms.shape, self.count)
 
         return uses(pairs // self.count), uses(pairs % self.count)
 
