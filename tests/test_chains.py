@@ -226,11 +226,18 @@ class TestMasks:
     def test_an_undefined_item_left_out_of_the_loss_spares_shared_parameters(self):
         emissions, transitions = torch.randn(2, 4, 9), torch.randn(9, 9, requires_grad=True)
         emissions[0, 1, 1] = torch.nan
-        gradients = (
-            torch.autograd.grad(FactoredChainCRF(e, transitions).log_partition[-1], transitions)
-            for e in (emissions, emissions[1:])
-        )
-        close(*gradients, 1e-6)
+        for query in (
+            lambda d: d.log_partition[-1],
+            lambda d: d.marginals[-1, 0, 0],
+            lambda d: d.entropy[-1],
+        ):
+            close(
+                *(
+                    torch.autograd.grad(query(FactoredChainCRF(e, transitions)), transitions)
+                    for e in (emissions, emissions[1:])
+                ),
+                1e-6,
+            )
 
     def test_nan_in_shared_transitions_spoils_the_items_that_use_them(self):
         transitions = torch.randn(9, 9)
@@ -286,6 +293,25 @@ class TestKnownAnswers:
         tables = [torch.randn(shape).double().log_softmax(0) for shape in ((2, 2), (TAGS, 2), (2,))]
         observations = torch.tensor([[*symbols, -100] for symbols, _ in sequences(length)])
         assert HMM(*tables, observations, length).partition.exp().sum().item() == pytest.approx(1)
+
+
+def test_one_hot_integers_are_not_taken_for_tags():
+    d = FactoredChainCRF(torch.randn(3, 3), torch.randn(3, 3))
+    with pytest.raises(ValueError, match="could be tags or one-hot"):
+        d.log_prob(d.argmax.long())
+
+
+def test_hmm_states_give_the_log_prob_of_one_position():
+    d = HMM(torch.randn(2, 2), torch.randn(4, 2), torch.randn(2), [[0, 3], [1, 2]], [1, 2])
+    close(d.log_prob(d.decode()), d.max - d.log_partition, 1e-5)
+
+
+def test_compiled_code_checks_values_too():
+    def likelihood(symbols):
+        return HMM(torch.zeros(2, 2), torch.zeros(4, 2), torch.zeros(2), symbols).log_partition
+
+    with pytest.raises(ValueError, match="observations must lie"):
+        torch.compile(likelihood, fullgraph=True, backend="aot_eager")(torch.tensor([0, 4]))
 
 
 def test_hmm_refuses_unknown_symbols():

@@ -120,6 +120,19 @@ def test_exact_integers(circuit):
     weights = torch.randint(-(2**50), 2**50, (3, LEAVES))
     weights[0, ::2] = 0
     assert circuit(weights.double()).integer_values() == [circuit.polynomial(row) for row in weights.tolist()]
+    terms = [
+        (uses, math.prod(w**n for w, n in zip(weights[1].tolist(), uses, strict=True)))
+        for uses in circuit.derivations.long().tolist()
+    ]
+    expected = [sum(uses[leaf] * weight for uses, weight in terms) for leaf in range(LEAVES)]
+    assert circuit(weights[1].double()).integer_uses() == expected
+
+
+def test_the_gradient_relative_to_a_value_that_no_float_holds():
+    factors = torch.tensor([[-3e200, 1e200]] * 5, dtype=torch.float64)
+    problem = Problem(product(), (), [factors])
+    assert problem.log_size().item() == pytest.approx(5 * math.log(2e200))
+    close(problem.relative_gradient() * 1e200, torch.full_like(factors, -0.5))
 
 
 def product():
@@ -247,7 +260,7 @@ def test_the_builder_names_mistakes(mistake, message):
 
 def test_the_operator_checks_its_own_arguments():
     """It is reachable through torch.ops, past the models' checks."""
-    arguments = (product().key, "log_partition", 1, [True], False, "auto")
+    arguments = (product().key, "log_partition", 1, [1], False, "auto")
     torch.library.opcheck(torch.ops.partita.run.default, ([torch.randn(3, 4, 2)], *arguments))
     with pytest.raises(ValueError, match=r"factors must be torch.float32 of shape \(3, 4, 2\)"):
         torch.ops.partita.run([torch.randn(3, 4, 1)], *arguments)

@@ -109,17 +109,28 @@ def test_inductor_with_changing_lengths():
         close(*([loss, torch.autograd.grad(loss, layer.parameters())] for loss in losses), 1e-5)
 
 
-def test_export():
-    layer, arguments = CRF(3), (torch.randn(5, 2, 3), torch.randint(3, (5, 2)), torch.rand(5, 2) < 0.8)
-    exported = torch.export.export(layer.requires_grad_(False), arguments).module()
-    arguments = (torch.randn(5, 2, 3), *arguments[1:])
-    close(exported(*arguments), layer(*arguments))
+def test_an_exported_layer_takes_any_size_and_has_gradients():
+    def arguments(*shape):
+        return torch.randn(*shape, 3), torch.randint(3, shape), torch.rand(shape) < 0.8
+
+    layer, sizes = CRF(3), {0: torch.export.Dim("tokens"), 1: torch.export.Dim("batch")}
+    exported = torch.export.export(layer, arguments(5, 2), dynamic_shapes=[sizes] * 3).module()
+    emissions, *rest = arguments(7, 4)
+    losses = [module(emissions.requires_grad_(), *rest) for module in (exported, layer)]
+    close(*([loss, torch.autograd.grad(loss, emissions)] for loss in losses))
+
+
+def test_a_layer_made_on_the_meta_device_keeps_its_constraints():
+    with torch.device("meta"):
+        layer = CRF(3, allowed=bio("BIO"))
+    layer.to_empty(device="cpu").load_state_dict(CRF(3).state_dict())
+    assert layer.distribution(torch.zeros(2, 1, 3)).count == 5
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: CRF(0), "num_tags must be a positive integer"),
+        (lambda: CRF(0), "num_tags must be an integer of at least 1"),
         (lambda: CRF(2, allowed=bio("BIO")), r"allowed.transitions must be booleans of shape \(2, 2\)"),
         (lambda: CRF(2, allowed=Allowed(torch.ones(2, 2))), "must be booleans"),
         (lambda: bio(["O", "E-PER"]), "got 'E-PER'"),

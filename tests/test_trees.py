@@ -211,3 +211,13 @@ def test_whether_there_are_labels_follows_from_the_shapes(shape, lengths, batch)
 def test_bad_arguments(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_one_compiled_graph_decodes_every_size():
+    def decode(scores):
+        return TreeCRF(scores).expand((2, len(scores))).decode()
+
+    compiled = torch.compile(decode, fullgraph=True, dynamic=True, backend="aot_eager")
+    close(compiled(scores := torch.randn(3, 5, 5, 7)), decode(scores))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        close(compiled(scores := torch.randn(4, 9, 9, 7)), decode(scores))

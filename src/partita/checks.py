@@ -1,5 +1,6 @@
 """Checks on arguments. Each error names the argument, what came and what was expected."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -70,15 +71,16 @@ def batch_shape(**shapes: Sequence[int]) -> tuple[int, ...]:
     """The shape to which the arguments' batch dimensions broadcast."""
     batch: tuple[int, ...] = ()
     for name, shape in shapes.items():
-        if not batch or not shape or shape == batch:
-            batch = batch or tuple(shape)
+        if not len(batch) or not len(shape) or (len(shape) == len(batch) and shape == batch):
+            batch = batch if len(batch) else tuple(shape)
             continue
         rank = max(len(batch), len(shape))
         padded = [(1,) * (rank - len(sizes)) + tuple(sizes) for sizes in (batch, shape)]
-        if any(a != b and a != 1 and b != 1 for a, b in zip(*padded, strict=True)):
-            raise ValueError(
-                f"{name} has the batch shape {tuple(shape)}, which does not broadcast with {batch}"
-            )
+        for a, b in zip(*padded, strict=True):
+            if a != 1 and b != 1 and a != b:
+                raise ValueError(
+                    f"{name} has the batch shape {tuple(shape)}, which does not broadcast with {batch}"
+                )
         batch = tuple(b if a == 1 else a for a, b in zip(*padded, strict=True))
     return batch
 
@@ -103,26 +105,76 @@ def lengths(values: Lengths, batch: Sequence[int], full: int, shortest: int = 1)
     tensor = integers("lengths", values)
     if batch_shape(scores=batch, lengths=tensor.shape) != tuple(batch):
         raise ValueError(f"lengths must have the batch shape {tuple(batch)}, got {tuple(tensor.shape)}")
-    return within("lengths", tensor, shortest, full + 1)
+    return within("lengths", tensor.clone(), shortest, full + 1)  # queries come later, and must not see edits
 
 
 def mask(values: Tensor, batch: Sequence[int], size: int) -> Tensor:
     """Booleans, or numbers that are all 0 or 1, in a shape that broadcasts to `(*batch, size)`."""
-    if not isinstance(values, Tensor):
-        raise ValueError(f"mask must be a tensor, got {type(values).__name__}")
+    values = booleans("mask", values)
     ends_with("mask", values, size)
     if batch_shape(scores=batch, mask=values.shape[:-1]) != tuple(batch):
         raise ValueError(f"mask must have shape {(*batch, size)}, got {tuple(values.shape)}")
-    if values.dtype != torch.bool and is_eager(values) and ((values != 0) & (values != 1)).any():
-        raise ValueError("mask must hold only 1 for a token and 0 for padding, got other numbers")
-    return values.bool()
+    return values
+
+
+def booleans(name: str, values: Tensor) -> Tensor:
+    if not isinstance(values, Tensor):
+        raise ValueError(f"{name} must be a tensor, got {type(values).__name__}")
+    if values.dtype == torch.bool:
+        return values
+    message = f"{name} must hold only booleans, or 0 and 1, got other numbers"
+    return unless((values != 0) & (values != 1), values.bool(), message)
+
+
+def reals(name: str, values: Any, size: int) -> Tensor:
+    """`scores` of shape (..., size), from a tensor, an array or a nested list of any real numbers."""
+    if not isinstance(values, Tensor):
+        try:
+            values = torch.tensor(np.asarray(values, np.float64))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must be a tensor or a list of numbers, got {values!r:.80}") from error
+    return scores(
+        name, values if values.is_floating_point() or values.is_complex() else values.double(), size
+    )
+
+
+def sample_shape(shape: Sequence[int] | int) -> tuple[int, ...]:
+    sizes = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+    return tuple([between("each size in sample_shape", size, 0) for size in sizes])
 
 
 def within(name: str, tensor: Tensor, start: int, stop: int) -> Tensor:
-    """Integers in `range(start, stop)`. If their values cannot be read yet, the engine checks them later."""
-    if is_eager(tensor):
-        largest(name, tensor.numpy(force=True), start, stop)
+    """Integers in `range(start, stop)`."""
+    if not is_eager(tensor):
+        return unless((tensor < start) | (tensor >= stop), tensor, f"{name} must lie between its limits")
+    largest(name, tensor.numpy(force=True), start, stop)
     return tensor
+
+
+def unless(faults: Tensor, tensor: Tensor, message: str) -> Tensor:
+    """The tensor, which has no gradient, or an error if any fault is true.
+
+    Under a transform the check is an operator, which runs before anything that uses its result.
+    """
+    check = _raise_on if is_eager(faults, tensor) else torch.ops.partita_checks.unless
+    return check(faults, tensor, message)
+
+
+def _raise_on(faults: Tensor, tensor: Tensor, message: str) -> Tensor:
+    if faults.any():
+        raise ValueError(message)
+    return tensor
+
+
+def _unless_mapped(_: Any, dims: Any, *arguments: Any) -> tuple[Tensor, int | None]:
+    return torch.ops.partita_checks.unless(*arguments), dims[1]
+
+
+_library = torch.library.Library("partita_checks", "DEF")
+_library.define("unless(Tensor faults, Tensor tensor, str message) -> Tensor")
+_library.impl("unless", lambda *arguments: _raise_on(*arguments).clone(), "CompositeExplicitAutograd")
+torch.library.register_fake("partita_checks::unless", lambda _, tensor, __: tensor.clone(), lib=_library)
+torch.library.register_vmap("partita_checks::unless", _unless_mapped, lib=_library)
 
 
 def largest(name: str, array: NDArray[np.int64], start: int, stop: int) -> int:
@@ -137,6 +189,15 @@ def largest(name: str, array: NDArray[np.int64], start: int, stop: int) -> int:
 
 
 def positive(name: str, value: int) -> int:
-    if isinstance(value, bool) or not hasattr(type(value), "__index__") or value < 1:
-        raise ValueError(f"{name} must be a positive integer, got {value!r}")
+    return between(name, value, 1)
+
+
+def between(name: str, value: int, low: int, high: float = math.inf) -> int:
+    if (
+        isinstance(value, bool | float)
+        or not isinstance(value, int | np.integer | Tensor)
+        or not low <= value <= high
+    ):
+        expected = f"of at least {low}" if high == math.inf else f"from {low} to {high:,}"
+        raise ValueError(f"{name} must be an integer {expected}, got {value!r}")
     return operator.index(value)

@@ -25,11 +25,12 @@ class StructuredDistribution(Distribution):
     """
 
     arg_constraints: dict[str, Any] = {}  # noqa: RUF012
+    _INTEGERS = "lengths"  # what users call the integers that decide which structures there are
 
     def __init__(self, problem: Problem, padded: bool) -> None:
-        """`padded` says whether the user gave lengths or a mask."""
+        """`padded` says whether the user chose the problem's integers, such as by giving lengths."""
         self._problem, self._padded = problem, padded
-        self._results: dict[tuple[str, bool], Tensor] = {}
+        self._results: dict[tuple[str, bool, bool], Tensor] = {}
         parts = problem.scores[0]
         self._dtype, self._device = parts.dtype, parts.device
         event = parts.shape[parts.dim() - len(problem.program.inputs[0].shape) :]
@@ -96,6 +97,7 @@ class StructuredDistribution(Distribution):
         return self._kept("entropy", self._structures.entropy).to(self._dtype)
 
     def perplexity(self) -> Tensor:
+        """As for any torch distribution, whose own version would call `entropy`."""
         return self.entropy.exp()
 
     @property
@@ -125,9 +127,7 @@ class StructuredDistribution(Distribution):
         self, sample_shape: Sequence[int] | int = (), generator: torch.Generator | None = None
     ) -> Tensor:
         """Independent exact draws, of shape `sample_shape + batch_shape + event_shape`."""
-        shape = (sample_shape,) if isinstance(sample_shape, int) else tuple(sample_shape)
-        if any(not isinstance(size, int) or size < 0 for size in shape):
-            raise ValueError(f"sample_shape must hold non-negative integers, got {shape}")
+        shape = checks.sample_shape(sample_shape)
         draws = self._problem.sample(math.prod(shape), generator)
         return draws.reshape(shape + tuple(draws.shape[1:]))
 
@@ -171,9 +171,10 @@ class StructuredDistribution(Distribution):
     def decode(self) -> Any:
         """The best structure in the model's compact form, with -1 in the padding."""
         best = self.topk(1)[0]
-        if is_eager(best) and best.numel() and best.flatten(len(self.batch_shape))[..., 0].isnan().any():
-            raise ValueError("cannot decode an item whose scores hold NaN or +inf")
-        return self._compact(best)
+        undefined = best.flatten(len(self.batch_shape))[..., :1].isnan()
+        return self._compact(
+            checks.unless(undefined, best, "cannot decode an item whose scores hold NaN or +inf")
+        )
 
     def _compact(self, structure: Tensor) -> Any:
         raise NotImplementedError
@@ -187,8 +188,12 @@ class StructuredDistribution(Distribution):
         return self._problem.evaluate(semiring)
 
     def _kept(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
-        """A result computed without a graph must not answer a later call that needs one."""
-        key = name, torch.is_grad_enabled()
+        """A result computed without a graph, or for inference only, must not answer a later call."""
+        key = (
+            name,
+            torch.is_grad_enabled(),
+            not torch.compiler.is_compiling() and torch.is_inference_mode_enabled(),
+        )
         if key not in self._results:
             self._results[key] = compute()
         return self._results[key]
@@ -204,7 +209,7 @@ class StructuredDistribution(Distribution):
             raise ValueError(f"{name} must be a tensor, got {type(tensor).__name__}")
         checks.ends_with(name, tensor, *self.event_shape)
         checks.batch_shape(**{"scores": self.batch_shape, name: tensor.shape[: -len(self.event_shape)]})
-        return tensor.to(self._device)
+        return (tensor if tensor.layout == torch.strided else tensor.to_dense()).to(self._device)
 
     def _marked_score(self, value: Tensor) -> Tensor:
         marks = self._like_event("value", value).detach().to(self._dtype)
@@ -223,11 +228,20 @@ class StructuredDistribution(Distribution):
             raise ValueError(f"other must have the event shape {tuple(self.event_shape)}, got {other!r}")
         batch = checks.batch_shape(scores=self.batch_shape, other=other.batch_shape)
         mine, theirs = self._structures, other._structures
-        for spec, a, b in zip(mine.program.integers, mine.integers, theirs.integers, strict=True):
-            if other._padded and is_eager(a, b) and (a != b.to(a.device)).any():
-                raise ValueError(f"other must have the same {spec.name}: its structures are not these")
+        integers, message = (
+            list(mine.integers),
+            f"other must have the same {self._INTEGERS}: its structures differ",
+        )
+        for own, others in zip(mine.integers, theirs.integers if other._padded else (), strict=False):
+            if any(
+                a != b and 1 not in (a, b) for a, b in zip(own.shape[::-1], others.shape[::-1], strict=False)
+            ):
+                raise ValueError(message)
+            integers[0] = checks.unless(own != others.to(own.device), integers[0], message)
         scores = checks.alike(**{f"scores {i}": s for i, s in enumerate([*mine.scores, *theirs.scores])})
-        return mine.expand(batch).with_scores(scores[: len(mine.scores)]).kl(scores[len(mine.scores) :])
+        return Problem(mine.program, batch, scores[: len(mine.scores)], integers).kl(
+            scores[len(mine.scores) :]
+        )
 
 
 @register_kl(StructuredDistribution, StructuredDistribution)  # type: ignore[untyped-decorator]

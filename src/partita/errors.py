@@ -7,3 +7,11 @@ class ImpossibleError(ValueError):
 
 class TooLargeError(ValueError):
     """The work would not fit in memory, and was refused."""
+
+
+class FormatError(ValueError):
+    """A file is malformed. The message names the file, the line and the cause."""
+
+
+class CompileError(ValueError):
+    """A knowledge compiler is missing, failed, or ran out of time."""

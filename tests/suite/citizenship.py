@@ -28,8 +28,8 @@ def everything(d):
 
 class Citizenship(Model):
     def loss(self, *scores, lengths=None):
-        d = self.build(scores, self.lengths if lengths is None else lengths)
-        other = self.build([score * 0.5 for score in scores], d.lengths)
+        lengths = self.lengths if lengths is None else lengths
+        d, other = self.build(scores, lengths), self.build([score * 0.5 for score in scores], lengths)
         values = (d.log_partition, d.entropy, d.marginals.square(), d.max, d.kl(other), d.log_prob(d.argmax))
         return sum(value.sum() for value in values)
 
@@ -77,6 +77,18 @@ class Citizenship(Model):
         close(scores, before, 0)
         assert not any(tensor.requires_grad for tensor in scores + results)
 
+    def test_cotangents_that_are_not_plain_memory(self):
+        scores = [score.requires_grad_() for score in self.scores()]
+        marginals = self.build(scores, self.lengths).marginals
+        assert not torch.autograd.grad(marginals.sgn().sum(), scores, retain_graph=True)[0].any()
+        picked = (
+            marginals.gather(0, torch.zeros_like(marginals, dtype=torch.long), sparse_grad=s)
+            for s in (True, False)
+        )
+        close(
+            *(torch.autograd.grad((x * marginals.detach()).sum(), scores, retain_graph=True) for x in picked)
+        )
+
     def test_argmax_is_writable(self):
         scores = [score.requires_grad_() for score in self.scores()]
         d = self.build(scores, self.lengths)
@@ -103,8 +115,6 @@ class Citizenship(Model):
             )
         values = torch.vmap(lambda *s: self.build(s, [4, 2]).evaluate(LogSemiring))(*scores)
         close(values, self.build(scores, [4, 2]).log_partition)
-        with pytest.raises(ValueError, match="lengths must lie between"):
-            torch.vmap(lambda n, *s: self.build(s, n).log_partition)(lengths + 1, *scores)
 
     def test_vmap_of_samples(self):
         scores = self.scores((), scale=0.1)

@@ -22,8 +22,8 @@ class Numerics(Model):
 
     def unavoidable(self, fill, dtype):
         """Scores in which every structure has parts near `fill`, as many as any other has."""
-        scores = self.scores(dtype=torch.float64)
-        return [(scores[0] + fill).to(dtype), *(score.to(dtype) for score in scores[1:])]
+        scores, shifted = self.scores(), 1 if self.has_lengths else 2
+        return [(score + fill * (i < shifted)).to(dtype) for i, score in enumerate(scores)]
 
     @pytest.mark.parametrize("dtype", DTYPES)
     @pytest.mark.parametrize("share", [0.1, 0.3, 0.6])
@@ -64,13 +64,26 @@ class Numerics(Model):
         self.check(self.unavoidable(fill, dtype), tolerance=1e-5)
 
     @pytest.mark.parametrize("dtype", DTYPES)
-    def test_marginals_stay_normalized_at_the_lowest_finite_score(self, dtype):
-        d = self.build(self.unavoidable(torch.finfo(dtype).min, dtype), self.lengths)
-        parts = torch.stack([oracle.events[0].sum() for oracle in self.oracles(self.scores())])
-        close(d.marginals.flatten(1).sum(1).double(), parts, 1e-5)
-        close(d.argmax.flatten(1).sum(1).double(), parts)
-        assert (d.marginals >= 0).all()
-        assert d.entropy.isfinite().all()
+    @pytest.mark.parametrize("fill", [-1e18, -1e30, "min"])
+    def test_a_huge_mask_that_cannot_be_avoided_leaves_the_other_scores_their_say(self, dtype, fill):
+        fill, hidden = torch.finfo(dtype).min if fill == "min" else fill, self.masked(-inf, share=0.3)
+        for i in range(len(self.lengths)):
+            for _ in range(20):  # mask a part of each structure that is left, until none is
+                if (oracle := self.oracles(hidden)[i]).allowed.any() and oracle.uses[0].any():
+                    uses = oracle.uses[0][oracle.allowed].sum(0)
+                    hidden[0][i][(uses == uses.max()) & (uses > 0)] = -inf
+        tame, scores = ([s.to(dtype).double().clamp(min=x).to(dtype) for s in hidden] for x in (-1e4, fill))
+        expected, d = self.build([s.double() for s in tame], self.lengths), self.build(scores, self.lengths)
+        assert expected.max[0] < -9e3
+        for query in (
+            lambda d: d.marginals,
+            lambda d: d.entropy,
+            lambda d: d.argmax,
+            lambda d: d.log_prob(expected.argmax),
+        ):
+            close(query(d).double(), query(expected), 1e-5)
+        masks = (expected.max / -1e4).round()
+        close(d.log_partition, torch.where(masks > 0, masks * fill, expected.log_partition).to(dtype), 1e-5)
 
     @pytest.mark.parametrize("dtype", DTYPES)
     @pytest.mark.parametrize("scale", [10, 100, 1e3, 1e6])
@@ -96,7 +109,8 @@ class Numerics(Model):
     def test_an_impossible_item(self, dtype):
         scores = self.scores(dtype=dtype)
         healthy = self.build([score.clone() for score in scores], self.lengths)
-        scores[0][0] = -inf
+        for score in scores:
+            score[0] = -inf
         self.check(scores)
         d = self.build([score.requires_grad_() for score in scores], self.lengths)
         assert d.log_prob(healthy.argmax)[0] == -inf

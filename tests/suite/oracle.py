@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from math import inf
 
+import pytest
 import torch
 
 K = 5
@@ -19,6 +20,7 @@ class Structure:
 
 class Model:
     size = 4
+    has_lengths = True  # without them, `build` ignores its lengths, and `lengths` are all `size`
     lengths = (4, 2, 3, 1)
     shortest_visible = 1  # below this length, different structures have the same event tensor
 
@@ -31,6 +33,10 @@ class Model:
 
     def structures(self, length):
         raise NotImplementedError
+
+    def needs_lengths(self):
+        if not self.has_lengths:
+            pytest.skip("the model has no lengths")
 
     def event_shape(self, size):
         return self.shapes(size)[0]

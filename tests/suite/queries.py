@@ -52,7 +52,7 @@ class Queries(Model):
         d = self.build(scores, self.lengths)
         decoded = d.decode()
         decoded = decoded if isinstance(decoded, tuple) else (decoded,)
-        close(d.to_event(*decoded), d.argmax)
+        close(d.to_event(d.decode()), d.argmax)
         for i, oracle in self.visible(self.oracles(scores)):
             best = oracle.totals.argmax()
             close(d.argmax[i], oracle.events[best])
@@ -81,6 +81,7 @@ class Queries(Model):
             close(d.log_prob(oracle.events), oracle.log_probs)
 
     def test_log_prob_of_partial_labels_and_of_no_structure(self):
+        self.needs_lengths()  # in the others, a 0 is a value and not the lack of a part
         scores = self.scores(())
         (oracle,) = self.oracles([score[None] for score in scores], [self.size])
         d = self.build(scores, None)
@@ -111,6 +112,7 @@ class Queries(Model):
         pairs = list(zip(self.oracles(first), self.oracles(second), strict=True))
         close(p.kl(q), torch.stack([a.kl(b) for a, b in pairs]))
         close(kl_divergence(p, q), p.kl(q))
+        close(p.perplexity().log(), p.cross_entropy(p))
         close(p.cross_entropy(q), torch.stack([-a.mean(b.log_probs) for a, b in pairs]))
         close(p.kl(self.build(second, None)), p.kl(q))
         assert not p.kl(p).any()

@@ -47,12 +47,12 @@ class Shapes(Model):
         close(d.log_partition[1], torch.tensor(totals, dtype=torch.float64).logsumexp(0))
         assert d.count[1] == len(structures)
         assert d.sample().shape == d.marginals.shape == d.argmax.shape
-        decoded = d.decode()
-        close(d.to_event(*decoded if isinstance(decoded, tuple) else (decoded,)), d.argmax)
+        close(d.to_event(d.decode()), d.argmax)
 
     @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
     @pytest.mark.parametrize("junk", [nan, inf, -inf, 1e30])
     def test_padding_may_hold_anything(self, dtype, junk):
+        self.needs_lengths()
         lengths = [3, 2, 3, 1]
         clean = self.scores(dtype=dtype)
         scores = [score.clone() for score in clean]
@@ -117,8 +117,23 @@ class Shapes(Model):
         ],
     )
     def test_bad_lengths(self, lengths):
+        self.needs_lengths()
         with pytest.raises(ValueError, match="lengths"):
             self.build(self.scores(), lengths)
+
+    def test_lengths_are_checked_wherever_they_come_from(self):
+        self.needs_lengths()
+        scores, lengths = self.scores(), torch.tensor(self.lengths)
+        d, whole = self.build(scores, lengths), self.build(scores, None)
+        expected = self.build(scores, self.lengths).log_partition
+        lengths += 1
+        close(d.log_partition, expected)
+        with pytest.raises(ValueError, match="other must have the same lengths"):
+            whole.kl(d)
+        with pytest.raises(ValueError, match="lengths must lie between"):
+            torch.vmap(lambda n, *s: self.build(s, n).log_partition)(lengths, *scores)
+        with pytest.raises(ValueError, match="other must have the same lengths"):
+            torch.vmap(lambda n, *s: self.build(s, None).kl(self.build(s, n)))(lengths - 1, *scores)
 
     def test_bad_arguments(self):
         scores = self.scores()
@@ -133,7 +148,6 @@ class Shapes(Model):
             (lambda: d.log_prob(d.argmax[:3]), "value has the batch shape"),
             (lambda: d.expectation(1.0), "values must be a tensor"),
             (lambda: d.kl(self.build(self.scores(size=3), None)), "other must have"),
-            (lambda: d.kl(self.build(scores, self.lengths)), "other must have the same lengths"),
             (lambda: d.kl(scores[0]), "other must be"),
             (lambda: d.evaluate(max), "semiring must be"),
             (lambda: d.expand((3,)), "batch_shape"),

@@ -1,28 +1,81 @@
-"""The `partita` command."""
+"""The `partita` command. Nothing slow is imported until the arguments are known to be good."""
 
 import argparse
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.metadata import version
+
+_FILE = "a .nnf, .sdd, .cnf, .psdd or .jpc file, plain or gzipped"
+_GIVEN = "evidence, such as 3 -7 (x3 is true and x7 false) or 3=1,7=0"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="partita", description="Exact probabilistic inference for PyTorch.")
-    parser.add_argument("--version", action="version", version=f"partita {version('partita')}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    summary = "train a small tagger and parser on generated sentences, and show what they infer"
-    demo = commands.add_parser("demo", help=summary, description=summary)
-    demo.add_argument("--seed", type=int, default=0, help="for the sentences and the model (default: 0)")
-    arguments = parser.parse_args(argv)
+    arguments = _parser().parse_args(argv)
     try:
-        from partita.cli.demo import run  # imports torch, which --help should not wait for
-
-        run(arguments.seed)
+        import_module("partita.cli.demo" if arguments.command == "demo" else "partita.cli.queries").run(
+            arguments
+        )
         sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at exit
         return 141
+    except (OSError, ValueError) as error:
+        named = isinstance(error, OSError) and error.filename
+        message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and named else error
+        print(f"partita: error: {message}", file=sys.stderr)
+        return 1
     return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="partita", description="Exact probabilistic inference for PyTorch.")
+    parser.add_argument("--version", action="version", version=f"partita {version('partita')}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def on_a_file(name: str, summary: str, evidence: bool = True) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.add_argument("file", help=_FILE)
+        if evidence:
+            command.add_argument(
+                "--given", nargs="+", action="extend", default=[], metavar="LITERAL", help=_GIVEN
+            )
+            command.add_argument(
+                "--compiler", default="pysdd", help="for a CNF: pysdd (default), d4, dsharp or a path"
+            )
+            command.add_argument(
+                "--timeout", type=float, default=60.0, help="the compiler's seconds (default: 60)"
+            )
+        command.add_argument(
+            "--vtree", help="the file's vtree (default: for an SDD, the .vtree file beside it)"
+        )
+        command.add_argument(
+            "--num-vars", type=int, help="the number of variables, which a d4 file does not state"
+        )
+        command.add_argument(
+            "--json", action="store_true", help="print JSON, in which exact counts are strings"
+        )
+        return command
+
+    on_a_file("info", "show a file's size and properties", evidence=False)
+    on_a_file(
+        "count", "count a formula's models, with its file's weights too; or give the evidence's probability"
+    )
+    on_a_file("marginals", "give each variable's probability of being true, or of each of its states")
+    smooth = on_a_file("smooth", "write an equivalent smooth circuit, in c2d's .nnf format")
+    smooth.add_argument("-o", "--output", required=True, help="the .nnf or .nnf.gz file to write")
+    smooth.add_argument(
+        "--keep-vtree", action="store_true", help="respect the vtree, and write it beside the output"
+    )
+    sample = on_a_file(
+        "sample", "draw exact samples: models of a formula, or rows of a probabilistic circuit"
+    )
+    sample.add_argument("-n", "--samples", type=int, default=1, help="how many (default: 1)")
+    sample.add_argument("--seed", type=int, help="makes the draws repeatable")
+    summary = "train a small tagger and parser on generated sentences, and show what they infer"
+    demo = commands.add_parser("demo", help=summary, description=summary)
+    demo.add_argument("--seed", type=int, default=0, help="for the sentences and the model (default: 0)")
+    return parser

@@ -1,6 +1,7 @@
 """`partita demo`: trains a tagger and a parser on generated sentences, and shows their posteriors."""
 
 import random
+from argparse import Namespace
 
 import torch
 from torch import Tensor, nn
@@ -32,8 +33,8 @@ class Model(nn.Module):
         return tags, DependencyCRF(arcs, lengths, multiroot=False)
 
 
-def run(seed: int) -> None:
-    rng = random.Random(seed)
+def run(arguments: Namespace) -> None:
+    rng = random.Random(arguments.seed)
     torch.manual_seed(rng.getrandbits(32))
     model = Model()
     optimizer = torch.optim.Adam(model.parameters(), 0.03)

@@ -6,7 +6,7 @@ derivative of the marginals is the `COVARIANCE` operation. Anything higher follo
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import inf
+from math import inf, isnan
 from typing import Any
 
 import torch
@@ -15,12 +15,18 @@ from torch.autograd import forward_ad
 
 from partita.checks import is_eager
 from partita.engine import portable
-from partita.engine.dispatch import backend, execute, operator
+from partita.engine.dispatch import backend, execute, library, operator
 from partita.engine.program import PROGRAMS
 from partita.engine.request import Operation, Request
 
 Gradients = list[Tensor | None]
-_CONSTANT = (Operation.MAX_MARGINALS, Operation.SAMPLE, Operation.COUNT, Operation.RESIDUE)
+_CONSTANT = (
+    Operation.MAX_MARGINALS,
+    Operation.SAMPLE,
+    Operation.COUNT,
+    Operation.RELATIVE,
+    Operation.RESIDUE,
+)
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,15 @@ class Call:
     def execute(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
         run = execute if is_eager(*tensors) else operator
         return tuple(
-            run(tensors, self.program, self.operation, self.count, self.wanted, self.strict, self.backend)
+            run(
+                tensors,
+                self.program,
+                self.operation,
+                self.count,
+                [*map(int, self.wanted)],
+                self.strict,
+                self.backend,
+            )
         )
 
     def spread(self, arrays: Sequence[Tensor | None]) -> Gradients:
@@ -62,10 +76,33 @@ class Call:
 
 
 def run(
-    tensors: list[Tensor], program: str, operation: str, count: int, wanted: list[bool], strict: bool
+    tensors: list[Tensor], program: str, operation: str, count: int, wanted: list[int], strict: bool
 ) -> tuple[Tensor, ...]:
     """The entry to the engine, in the plain types that a compiled graph can hold."""
-    return Call(program, Operation(operation), count, tuple(wanted), strict, backend.get())(*tensors)
+    return Call(program, Operation(operation), count, tuple(map(bool, wanted)), strict, backend.get())(
+        *tensors
+    )
+
+
+def _run_from_a_graph(
+    tensors: list[Tensor],
+    program: str,
+    operation: str,
+    count: int,
+    wanted: list[int],
+    strict: bool,
+    choice: str,
+) -> list[Tensor]:
+    """An exported graph calls the operator itself, and must be differentiable too."""
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return list(
+            Call(program, Operation(operation), count, tuple(map(bool, wanted)), strict, choice)(*tensors)
+        )
+    with torch._C._AutoDispatchBelowAutograd():
+        return list(operator(tensors, program, operation, count, wanted, strict, choice))
+
+
+library.impl("run", _run_from_a_graph, "Autograd")
 
 
 class _Transformable(torch.autograd.Function):
@@ -91,7 +128,14 @@ class _Transformable(torch.autograd.Function):
         if to_value is not None:
             gradients = _through_value(call, tensors, value, arrays, to_value, needed)
         if call.operation is not Operation.BEST and any(cotangent is not None for cotangent in to_arrays):
-            more = _through_arrays(call, tensors, call.spread(to_arrays))
+            cotangents = [None if cotangent is None else cotangent.to_dense() for cotangent in to_arrays]
+            more = _through_arrays(call, tensors, call.spread(cotangents))
+            if _may_be_nan(value):
+                used = sum((c != 0).flatten(1).any(1) for c in cotangents if c is not None)
+                more = [
+                    None if m is None else m.masked_fill(_like(value.isnan() & (used == 0), m), 0)
+                    for m in more
+                ]
             gradients = [
                 a if b is None else b if a is None else a + b for a, b in zip(gradients, more, strict=True)
             ]
@@ -128,8 +172,7 @@ def _through_value(
             _, *others = marginals(*tensors[-inputs:], *tensors[inputs:-inputs])
             moves = (value != inf) & (log_z != -inf)
             slopes[-inputs:] = [(q - p) * _like(moves, p) for p, q in zip(own, others, strict=True)]
-    # An undefined item that the loss leaves out must not reach parameters that it shares with others.
-    unused = value.isnan() & (cotangent == 0) if not is_eager(value) or value.sum().isnan() else None
+    unused = value.isnan() & (cotangent == 0) if _may_be_nan(value) else None
     cotangent = cotangent.to(tensors[0].dtype)
     gradients: Gradients = []
     for slope, need in zip(slopes, needed, strict=True):
@@ -169,6 +212,11 @@ def _through_arrays(call: Call, tensors: Sequence[Tensor], cotangents: Gradients
     pullback = torch.func.vjp(arrays, *tensors[:inputs], *tensors[inputs + len(integers) :])[1]
     gradients = pullback([cotangent for cotangent in cotangents if cotangent is not None])
     return [*gradients[:inputs], *[None] * len(integers), *gradients[inputs:]]
+
+
+def _may_be_nan(value: Tensor) -> bool:
+    """An undefined item that the loss leaves out must not reach parameters that it shares with others."""
+    return not is_eager(value) or isnan(value.sum().item())
 
 
 def _like(per_item: Tensor, array: Tensor) -> Tensor:

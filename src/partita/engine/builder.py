@@ -110,6 +110,10 @@ class Builder:
         self._inputs.append(Table(name, _dimensions(shape), is_input=True))
         return Cells(self, self._inputs[-1])
 
+    def dimension(self, name: str) -> Index:
+        """The size of a dimension that an input or an array of indices names."""
+        return Symbol(name, Role.DIMENSION)
+
     def integer(self, name: str, start: Index | int, stop: Index | int) -> Index:
         """A number in `range(start, stop)` that each item brings, such as its length."""
         self.indices(name, (), start, stop)

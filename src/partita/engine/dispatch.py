@@ -40,7 +40,7 @@ def execute(
     program: str,
     operation: str,
     count: int,
-    wanted: Sequence[bool],
+    wanted: Sequence[int],
     strict: bool,
     choice: str,
 ) -> list[Tensor]:
@@ -87,7 +87,7 @@ def _flatten(value: Tensor, arrays: Sequence[Tensor | None]) -> list[Tensor]:
 
 
 def _shapes(
-    tensors: Sequence[Tensor], program: str, operation: str, count: int, wanted: Sequence[bool], *_: Any
+    tensors: Sequence[Tensor], program: str, operation: str, count: int, wanted: Sequence[int], *_: Any
 ) -> list[Tensor]:
     return _flatten(*Request(PROGRAMS[program], Operation(operation), tensors, count, wanted).empty_results())
 
@@ -104,12 +104,12 @@ def _vmap(info: Any, dims: Any, tensors: Sequence[Tensor], program: str, operati
 
 
 # `torch.library.custom_op` would import Dynamo at its first call, which takes a second.
-_library = torch.library.Library("partita", "DEF")
-_library.define(
-    "run(Tensor[] tensors, str program, str operation, int count, bool[] wanted, bool strict, str choice)"
+library = torch.library.Library("partita", "DEF")
+library.define(
+    "run(Tensor[] tensors, str program, str operation, int count, int[] wanted, bool strict, str choice)"
     " -> Tensor[]"
 )
-_library.impl("run", execute, "CompositeExplicitAutograd")
-torch.library.register_fake("partita::run", _shapes, lib=_library)
-torch.library.register_vmap("partita::run", _vmap, lib=_library)
+library.impl("run", execute, "CompositeExplicitAutograd")
+torch.library.register_fake("partita::run", _shapes, lib=library)
+torch.library.register_vmap("partita::run", _vmap, lib=library)
 operator = torch.ops.partita.run.default

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from math import isqrt
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 _LIMIT = 1 << 26  # residues below this multiply exactly in float64
 
@@ -20,10 +23,18 @@ def primes_for(bits: float) -> list[int]:
     return [low + int(offset) for offset in np.flatnonzero(is_prime)[-count:]]
 
 
-def from_residues(residues: Sequence[int], primes: Sequence[int]) -> int:
-    """The integer nearest to zero that has these residues."""
-    value, modulus = 0, 1
-    for residue, prime in zip(residues, primes, strict=True):
-        value += modulus * ((residue - value) * pow(modulus, -1, prime) % prime)
-        modulus *= prime
-    return value - modulus if 2 * value > modulus else value
+def from_residues(residues: NDArray[np.float64], primes: Sequence[int]) -> list[int]:
+    """For each column, the integer nearest to zero that has its residues. Halves are joined pairwise."""
+    values, modulus = _join(residues, primes)
+    return [value - modulus if 2 * value > modulus else value for value in values]
+
+
+def _join(residues: NDArray[np.float64], primes: Sequence[int]) -> tuple[Any, int]:
+    if len(primes) == 1:
+        return (residues[0].astype(np.int64) % primes[0]).astype(object), primes[0]
+    half = len(primes) // 2
+    (low, first), (high, second) = (
+        _join(residues[:half], primes[:half]),
+        _join(residues[half:], primes[half:]),
+    )
+    return low + (high - low) * pow(first, -1, second) % second * first, first * second

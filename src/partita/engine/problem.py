@@ -80,26 +80,40 @@ class Problem:
         """The total weight, where the inputs are real weights of either sign and not their logs."""
         return self._run("signed")[0]
 
+    def log_size(self) -> Tensor:
+        """log |Z|, for real weights."""
+        return self._run("relative")[0]
+
+    def relative_gradient(self) -> Tensor:
+        """The gradient of `log_size`, or zero where Z is."""
+        return self._run("relative", array=True)[1]
+
     def integer_values(self) -> list[int]:
         """Each item's exact total weight, in row-major order, where the inputs are whole numbers."""
+        return self._exactly(array=False)
+
+    def integer_uses(self) -> list[int]:
+        """For each item and part in row-major order, the exact weight of the derivations, times their uses of it."""
+        weights = self._like_inputs(self.scores)[0].flatten().tolist()
+        return [int(weight) * slope for weight, slope in zip(weights, self._exactly(array=True), strict=True)]
+
+    def _exactly(self, array: bool) -> list[int]:
+        """Each prime is an item of its own, so that they share the lanes and the threads."""
         if not math.prod(self.batch):
             return []
         weights = [score.detach().double() for score in self.scores]
-        bound = self.with_scores(
-            [torch.where(w.frac() == 0, w.abs().log(), math.nan) for w in weights]
-        ).log_partition()
+        sizes = [torch.where((w.frac() == 0) & (w.abs() < 2**52), w.abs(), math.nan) for w in weights]
+        # A slope is at most the value times the degree, once zero weights are raised to one.
+        bound = self.with_scores([size.clamp(min=int(array)).log() for size in sizes]).log_partition()
         if bound.isnan().any():
             raise ValueError(
-                "an exact value needs whole numbers, but an item holds a fraction, NaN or infinity"
+                "an exact value needs whole numbers below 2**52, but an item holds something else"
             )
-        primes = exact.primes_for(float(bound.max()) / math.log(2) + 2)
-        residues = []
-        for prime in primes:
-            moduli = torch.full((math.prod(self.batch),), prime, device=bound.device)
-            residues.append(
-                self.with_scores([w.fmod(prime) for w in weights])._run("residue", [moduli])[0].flatten()
-            )
-        return [exact.from_residues(item, primes) for item in torch.stack(residues, 1).long().tolist()]
+        primes = exact.primes_for(float(bound.max()) / math.log(2) + 2 + 32 * array)
+        moduli = torch.tensor(primes, device=bound.device).repeat_interleave(math.prod(self.batch))
+        problem = self.with_scores(weights).expand((len(primes), *self.batch))
+        residues = problem._run("residue", [moduli], array=array)[-1]
+        return exact.from_residues(residues.flatten().view(len(primes), -1).numpy(force=True), primes)
 
     def evaluate(self, semiring: Semiring) -> Tensor:
         """The value in any semiring, on the portable back end."""
@@ -119,7 +133,7 @@ class Problem:
         run = autograd.run
         if torch.compiler.is_compiling():
             from partita.engine.traced import run
-        wanted = [array] + [False] * (len(self.scores) - 1)
+        wanted = [int(array)] + [0] * (len(self.scores) - 1)
         results = run([*self._tensors(), *extras], self.program.key, operation, count, wanted, strict)
         if len(self.batch) == 1:
             return results
@@ -143,6 +157,6 @@ class Problem:
     def _flat(self, tensor: Tensor, rank: int) -> Tensor:
         """The tensor with one dimension for all the items. One that they share is not copied."""
         own = tuple(tensor.shape[tensor.dim() - rank :])
-        if tensor.shape != self.batch + own:
+        if tensor.dim() != len(self.batch) + rank or tensor.shape != self.batch + own:
             tensor = tensor.expand(self.batch + own)
         return tensor if len(self.batch) == 1 else tensor.reshape(math.prod(self.batch), *own)

@@ -37,7 +37,8 @@ class Operation(StrEnum):
     SAMPLE = auto()  # takes a seed; log Z, and how often each of `count` draws uses each part
     COUNT = auto()  # the number of derivations with no part at -inf
     SIGNED = auto()  # inputs are real weights; Z, and its gradient
-    RESIDUE = auto()  # takes a modulus below 2**26; inputs are residues; a number congruent to Z
+    RELATIVE = auto()  # inputs are real weights; log |Z|, and its gradient, or zeros where Z is 0
+    RESIDUE = auto()  # takes a modulus below 2**26; inputs are integers; Z and its gradient, up to multiples
 
     @property
     def traces(self) -> bool:
@@ -108,7 +109,7 @@ class Request:
         operation: Operation,
         tensors: Sequence[Tensor],
         count: int,
-        wanted: Sequence[bool],
+        wanted: Sequence[int],
     ) -> None:
         scores, integers = len(program.inputs), len(program.inputs) + len(program.integers)
         self.program, self.operation, self.count, self.wanted = program, operation, count, wanted
@@ -130,7 +131,7 @@ class Request:
         self.host, self.largest = HostScope(dict(self.dimensions)), HostScope(dict(self.dimensions))
         for spec, tensor, (start, stop) in zip(self.program.integers, self.integers, ranges, strict=True):
             array = self.host.values[spec.name] = _on_host(tensor)
-            largest = checks.largest(spec.name, array, start, stop)
+            largest = checks.largest(spec.name, array if array.strides[0] else array[:1], start, stop)
             if not spec.shape:
                 self.largest.values[spec.name] = largest
         device = self.scores[0].device

@@ -1,9 +1,11 @@
 """Rewrites that leave a program's polynomial as it is, and suit it to a back end."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
+from partita.engine.index import Role, Symbol, Variable, as_index
 from partita.engine.program import Block, Cell, Group, Loop, Program, Table
 
 
@@ -61,3 +63,35 @@ def without_weights(program: Program) -> Program:
 
     body = tuple(rewrite(program.body))
     return replace(program, body=body, tables=tuple(tables))
+
+
+PACKED_ITEMS = Symbol("items in the pack", Role.ITEM)
+
+
+@cache
+def packed(program: Program, width: int) -> Program:
+    """Run up to `width` items at once: each table gains a last subscript for the item, and each input a first.
+
+    The items must bring the same integers. Groups that touch no input run all `width`, live or not.
+    """
+    live, every = (
+        Variable("item", Role.VARIABLE, as_index(0), stop, sys.maxsize)
+        for stop in (PACKED_ITEMS, as_index(width))
+    )
+    tables = {table: replace(table, shape=(*table.shape, as_index(width))) for table in program.tables}
+
+    def widen(cell: Cell, item: Variable) -> Cell:
+        if cell.table.is_input:
+            return Cell(cell.table, (item, *cell.indices))
+        return Cell(tables[cell.table], (*cell.indices, item))
+
+    def rewrite(node: Group | Loop) -> Group | Loop:
+        if isinstance(node, Loop):
+            return Loop(node.step, tuple(map(rewrite, node.body)))
+        operands = node.left, node.right, node.weight
+        item = live if any(cell and cell.table.is_input for cell in operands) else every
+        left, right, weight = (cell and widen(cell, item) for cell in operands)
+        return Group(widen(node.out, item), (*node.axes, item), node.over, left, right, weight, node.divide)
+
+    body = tuple(map(rewrite, program.body))
+    return replace(program, body=body, tables=tuple(tables.values()), root=widen(program.root, live))

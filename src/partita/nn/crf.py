@@ -41,7 +41,8 @@ class CRF(nn.Module):
             if flags is not None and (flags.dtype != torch.bool or flags.shape != parameter.shape):
                 expected, came = tuple(parameter.shape), f"{flags.dtype} of shape {tuple(flags.shape)}"
                 raise ValueError(f"allowed.{name} must be booleans of shape {expected}, got {came}")
-            self.register_buffer(f"forbidden_{name}", None if flags is None else ~flags, persistent=False)
+        # Not buffers: outside the state_dict, `to_empty` would fill those with garbage that nothing restores.
+        self._forbidden = [None if flags is None else ~flags for flags in allowed or [None] * 3]
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -58,10 +59,9 @@ class CRF(nn.Module):
             raise ValueError(f"emissions must have 3 dimensions, got shape {tuple(emissions.shape)}")
         if mask is not None:
             mask = self._batch_first(_matching("mask", mask, emissions.shape[:2]))
-        forbidden = (self.forbidden_transitions, self.forbidden_start, self.forbidden_end)
         transitions, start, end = (
-            scores.masked_fill(flags, -inf) if isinstance(flags, Tensor) else scores
-            for scores, flags in zip(self._scores(), forbidden, strict=True)
+            scores if flags is None else scores.masked_fill(flags.to(scores.device), -inf)
+            for scores, flags in zip(self._scores(), self._forbidden, strict=True)
         )
         return FactoredChainCRF(self._batch_first(emissions), transitions.T, start, end, mask=mask)
 
@@ -81,15 +81,11 @@ class CRF(nn.Module):
         else:
             tags = _matching("tags", checks.integers("tags", tags), emissions.shape[:2])
         likelihoods = distribution.log_prob(self._batch_first(tags))
+        if reduction == "none":
+            return likelihoods
         if reduction == "token_mean":
             return likelihoods.sum() / distribution.lengths.sum().clamp(min=1)
-        return (
-            likelihoods
-            if reduction == "none"
-            else likelihoods.sum()
-            if reduction == "sum"
-            else likelihoods.mean()
-        )
+        return likelihoods.sum() if reduction == "sum" else likelihoods.mean()
 
     def candidates(self, tags: Tensor) -> Tensor:
         """The tags that each token may have: its own, or any if its tag is negative."""

@@ -44,7 +44,7 @@ def _allowed(
         for role, kind in parsed
     ]
     start, end = ([role not in barred for role, _ in parsed] for barred in (continuing, must_continue))
-    return Allowed(torch.tensor(transitions), torch.tensor(start), torch.tensor(end))
+    return Allowed(*(torch.tensor(flags, device="cpu") for flags in (transitions, start, end)))
 
 
 def _parse(tag: str, roles: str) -> tuple[str, str]:

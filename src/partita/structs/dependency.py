@@ -1,5 +1,7 @@
 """Projective dependency trees, with a score for each arc."""
 
+from itertools import product
+
 import torch
 from torch import Tensor
 
@@ -43,7 +45,7 @@ def recurrence(labelled: bool, multiroot: bool) -> Program:
     return p.build(forest[length], degree=length)
 
 
-_PROGRAMS = [[recurrence(labelled, multiroot) for multiroot in (False, True)] for labelled in (False, True)]
+_PROGRAMS = {options: recurrence(*options) for options in product((False, True), repeat=2)}
 
 
 class DependencyCRF(StructuredDistribution):
@@ -84,12 +86,19 @@ class DependencyCRF(StructuredDistribution):
         self.log_potentials, self.multiroot, self.labelled = scores, bool(multiroot), bool(labelled)
         self.lengths = checks.lengths(lengths, batch, scores.shape[-2])
         super().__init__(
-            Problem(_PROGRAMS[self.labelled][self.multiroot], batch, [scores], [self.lengths]),
+            Problem(_PROGRAMS[self.labelled, self.multiroot], batch, [scores], [self.lengths]),
             padded=lengths is not None,
         )
 
-    def to_event(self, heads: Tensor, labels: Tensor | None = None) -> Tensor:
-        """The arcs of trees. If scores have labels and none are given, every label of each arc is marked."""
+    def to_event(self, tree: Tensor | tuple[Tensor, Tensor]) -> Tensor:
+        """The arcs of trees in the compact form. Heads without the labels mark every label of each arc."""
+        has_labels = (
+            self.labelled
+            and isinstance(tree, tuple)
+            and len(tree) == 2
+            and isinstance(tree[0], Tensor | list)
+        )
+        heads, labels = tree if has_labels else (tree, None)
         size = self.event_shape[0]
         present = compact.live(self.lengths, size, self._device)
         marks = compact.one_hot("heads", heads, present, size + 1).mT
@@ -97,8 +106,6 @@ class DependencyCRF(StructuredDistribution):
             torch.eye(size, dtype=torch.bool, device=self._device), marks[..., :1, :], marks[..., 1:, :]
         )
         if not self.labelled:
-            if labels is not None:
-                raise ValueError("labels were given, but log_potentials has no dimension of labels")
             return arcs.to(self._dtype)
         arcs = arcs.unsqueeze(-1).expand(*arcs.shape, self.event_shape[-1])
         if labels is not None:

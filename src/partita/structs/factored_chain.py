@@ -158,6 +158,11 @@ class FactoredChainCRF(StructuredDistribution):
             return super().log_prob(value)
         tags = checks.integers("tags", value)
         checks.ends_with("tags", tags, self.event_shape[0])
+        if tags.dim() > len(self.batch_shape) + 1 and tags.shape[-2:] == self.event_shape:
+            one_hot = ((tags == 0) | (tags == 1)).all() & (tags.sum(-1) <= 1).all() & tags.any()
+            tags = checks.unless(
+                one_hot, tags, "value could be tags or one-hot rows: pass one-hot rows, as floats"
+            )
         batch = checks.batch_shape(emissions=self.batch_shape, tags=tags.shape[:-1])
         if self._mask is not None:
             tags = tags * self._mask.to(tags.device)

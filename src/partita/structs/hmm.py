@@ -89,6 +89,13 @@ class HMM(StructuredDistribution):
         expanded.states = self.states.expand(batch_shape)
         return expanded
 
+    def log_prob(self, value: Tensor) -> Tensor:
+        """Of 0/1 edges, or of integer states, (..., N), which tell more about an item of one position."""
+        is_edges = isinstance(value, Tensor) and (
+            value.is_floating_point() or value.shape[-3:] == self.event_shape
+        )
+        return super().log_prob(value) if is_edges else self.states.log_prob(value)
+
     def decode(self) -> Tensor:
         return self.states.decode()  # type: ignore[no-any-return]
 

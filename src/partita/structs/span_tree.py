@@ -69,10 +69,10 @@ class TreeCRF(StructuredDistribution):
         return marks.view(spans.shape[:-2] + self.event_shape)
 
     def _compact(self, structure: Tensor) -> Tensor:
-        size = self.event_shape[0]
-        used = structure.sum(-1).flip(-1).flatten(-2) == 1  # by first word, and then the widest first
-        order = torch.where(used, torch.arange(size * size, 0, -1, device=self._device), 0)
-        found, place = order.topk(2 * size - 1)
-        first, last = place // size, size - 1 - place % size
-        rows = structure.flatten(-3, -2).take_along_dim((first * size + last).unsqueeze(-1), -2)
-        return torch.where(found.unsqueeze(-1) > 0, torch.stack([first, last, compact.chosen(rows)], -1), -1)
+        position = torch.arange(structure.shape[-2], device=self._device)
+        size, labels = position.shape[0], compact.chosen(structure)
+        rows = torch.stack(torch.broadcast_tensors(position[:, None], position, labels), -1)
+        rows = rows.flip(-2).flatten(-3, -2)  # by first word, and then the widest first
+        used = rows[..., 2:] >= 0
+        places = torch.where(used, used.cumsum(-2), 0).expand_as(rows)  # place 0 takes all the unused spans
+        return rows.new_full((*self.batch_shape, 2 * size, 3), -1).scatter(-2, places, rows)[..., 1:, :]

@@ -26,11 +26,12 @@ class Arithmetic:
 
     element: Type = F64
     one: tuple[float, ...]
-    seed: tuple[float, ...]  # the root's adjoint
+    seed: tuple[float, ...]
     no_adjoint: tuple[float, ...]
     blank = 0.0  # the array's entry for a part that no derivation uses
     flushes_denormals = False
     takes_marks = False
+    splits_totals = False  # whether the reverse pass shares out a sum among its terms
 
     def constant(self, numbers: tuple[float, ...]) -> Number:
         return tuple(ir.constant(number, self.element) for number in numbers)
@@ -66,6 +67,9 @@ class Arithmetic:
 
     def has_arrays(self, root: Number) -> Value:
         return ~self.is_zero(root)
+
+    def root_adjoint(self, root: Number) -> Number:
+        return self.constant(self.seed)
 
     def reverse_total(self, adjoint: Number, total: Number, term: Number) -> Number:
         return adjoint
@@ -118,8 +122,8 @@ class Max(Arithmetic):
 class Residue(Arithmetic):
     """Integers modulo a number below 2**26, whose products float64 holds exactly."""
 
-    one = (1.0,)
-    no_adjoint = ()
+    one = seed = (1.0,)
+    no_adjoint = (0.0,)
 
     def __init__(self, modulus: Value) -> None:
         self._modulus, self._inverse = modulus.to(F64), 1 / modulus.to(F64)
@@ -132,6 +136,12 @@ class Residue(Arithmetic):
 
     def total(self, terms: Terms) -> Number:
         return self.normalize(terms.sum(lambda term: term, 1))
+
+    def reverse_times(self, adjoint: Number, other: Number) -> Number:
+        return self.times(self.normalize(adjoint), other)
+
+    def publish(self, entry: Value, adjoint: Number, leaf: Number) -> Value:
+        return entry + adjoint[0]
 
     def normalize(self, a: Number) -> Number:
         return (a[0] - ir.math("rint", a[0] * self._inverse) * self._modulus,)
@@ -220,3 +230,16 @@ class Signed(Wide):
 
     def publish(self, entry: Value, adjoint: Number, leaf: Number) -> Value:
         return entry + self.wide.to_float(*adjoint)
+
+
+class Relative(Signed):
+    """The gradient is divided by Z before it leaves the wide floats, so neither need fit in a float."""
+
+    def result(self, root: Number) -> Value:
+        return self.wide.log(abs(root[0]), root[1])
+
+    def has_arrays(self, root: Number) -> Value:
+        return ~self.is_zero(root)
+
+    def root_adjoint(self, root: Number) -> Number:
+        return self.divide(self.constant(self.seed), root)

@@ -30,15 +30,23 @@ class Placement:
     size: Any
 
 
+def round_up(size: Any, multiple: int) -> Any:
+    """For a multiple that is a power of two."""
+    return (size + (multiple - 1)) & -multiple
+
+
 def place_tables(
-    program: Program, scope: Scope, width: int, number: int, adjoint: int
+    program: Program, scope: Scope, width: int, arithmetic: Arithmetic | type[Arithmetic]
 ) -> Iterator[Placement]:
     """The chart's layout, both for the caller that sizes it and for the kernel that uses it."""
-    summed = {group.out.table for group in program.groups if group.over}
+    number, adjoint = len(arithmetic.one), len(arithmetic.no_adjoint)
+    summed = {
+        g.out.table for g in program.groups if g.over and adjoint and (g.weight or arithmetic.splits_totals)
+    }
     for table in program.tables:
         planes = number + adjoint + (number if table in summed else 0)
         *outer, last = [size.evaluate(scope) for size in table.shape] or [1]
-        row = (last + (width - 1)) & -width
+        row = round_up(last, width)
         strides, size = [1], row * planes
         for extent in reversed(outer):
             strides, size = [size, *strides], size * extent
@@ -64,7 +72,7 @@ class Chart:
         self.inexact = Local(ir.constant(0, ir.BOOL, self.width))
         self.tables: dict[Table, Planes] = {}
         number, adjoint = len(arithmetic.one), len(arithmetic.no_adjoint)
-        for place in place_tables(program, site, self.width, number, adjoint):
+        for place in place_tables(program, site, self.width, arithmetic):
             planes = [Plane(scratch + place.row * k, place.strides, padded=True) for k in range(place.planes)]
             self.tables[place.table] = Planes(
                 planes[:number], planes[number : number + adjoint], planes[number + adjoint :]
@@ -94,8 +102,9 @@ class Chart:
 
     def write(self, site: Site, cell: Cell, number: Number, total: Number | None) -> None:
         planes, cleared = self.tables[cell.table], self.arithmetic.constant(self.arithmetic.no_adjoint)
-        targets = planes.numbers + planes.adjoints + (planes.totals if total else [])
-        site.update(targets, cell, number + cleared + (total or ()), lambda old, new: new)
+        site.update(planes.numbers + planes.adjoints, cell, number + cleared, lambda old, new: new)
+        if total and planes.totals:
+            site.update(planes.totals, cell, total, lambda old, new: new)
 
     def add_adjoint(self, site: Site, cell: Cell | None, adjoint: Number) -> None:
         if cell is None:

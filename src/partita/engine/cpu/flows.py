@@ -25,6 +25,7 @@ class Flows(Wide):
     no_adjoint: tuple[float, ...] = (0.0,)
     flushes_denormals = True
     takes_marks = True
+    splits_totals = True
 
     def leaf(self, *entries: Value) -> Number:
         score = select(entries[1].equals(0), -inf, entries[0]) if entries[1:] else entries[0]

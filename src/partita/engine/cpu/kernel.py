@@ -9,7 +9,7 @@ from math import inf, nan
 from typing import NamedTuple
 
 from partita.engine.cpu import ir
-from partita.engine.cpu.arithmetic import Arithmetic, Count, Max, Number, Residue, Signed
+from partita.engine.cpu.arithmetic import Arithmetic, Count, Max, Number, Relative, Residue, Signed
 from partita.engine.cpu.chart import Chart, contiguous, fill
 from partita.engine.cpu.flows import Covariance, Divergence, Entropy, Flows
 from partita.engine.cpu.ir import F32, F64, I64, Local, Operand, Pointer, Type, Value, select, when
@@ -18,6 +18,8 @@ from partita.engine.cpu.sites import Plane, Site
 from partita.engine.cpu.sweeps import sweep_down, sweep_up
 from partita.engine.cpu.trace import Ranking, Sampler, trace
 from partita.engine.program import Group, Program
+from partita.engine.index import Variable
+from partita.engine.rewrite import PACKED_ITEMS
 from partita.engine.request import Operation, Status
 
 ARITHMETICS: dict[Operation, type[Arithmetic]] = {
@@ -31,6 +33,7 @@ ARITHMETICS: dict[Operation, type[Arithmetic]] = {
     Operation.SAMPLE: Flows,
     Operation.COUNT: Count,
     Operation.SIGNED: Signed,
+    Operation.RELATIVE: Relative,
     Operation.RESIDUE: Residue,
 }
 
@@ -43,6 +46,7 @@ class Variant(NamedTuple):
     single: bool  # the inputs and arrays are float32
     narrow: bool = False  # the lanes are float32
     scaled: bool = False  # matrix-vector products have one exponent per vector
+    pack: int = 1  # the items that share the lanes; above 1, the program is `packed`
 
     @property
     def name(self) -> str:
@@ -59,9 +63,10 @@ class _Tensor:
     start: Pointer
     strides: list[Value]
 
-    def item(self, item: Value) -> Plane:
+    def item(self, item: Value, packed: bool = False) -> Plane:
+        """One item's entries; if `packed`, with a first subscript that runs on over the next items."""
         inner: list[Operand] = [*self.strides[1:-1], 1] if self.strides[1:] else []
-        return Plane(self.start + item * self.strides[0], inner)
+        return Plane(self.start + item * self.strides[0], [self.strides[0], *inner] if packed else inner)
 
 
 class Kernel:
@@ -71,6 +76,7 @@ class Kernel:
         program, operation = variant.program, variant.operation
         self.variant, self.program, self.operation = variant, program, operation
         self.stored: Type = F32 if variant.single else F64
+        self.lanes = [index for index in program.root.indices if isinstance(index, Variable)]
         self.next_thread, self.next_item = frame, frame + 1
         fields: Iterator[Value] = ((frame + position).load() for position in range(2, 1 << 16))
 
@@ -104,31 +110,57 @@ class Kernel:
                 turn.set(self.next_item.increment())
 
     def _run(self, item: Value, scratch: Pointer, products: dict[Group, ScaledProduct]) -> None:
+        """Run one item, or the pack that begins with it."""
+        program, packed = self.program, self.variant.pack > 1
         arrays = {name: tensor.item(item) for name, tensor in self.integers.items()}
         scalars = {name: plane.start.load() for name, plane in arrays.items() if not plane.strides}
+        scalars[PACKED_ITEMS.name] = ir.minimum(self.variant.pack, self.items - item)
         site = Site(self.dimensions | scalars, arrays)
-        arithmetic = self._arithmetic(item)
-        inputs = {table: [tensor.item(item) for tensor in tensors] for table, tensors in self.inputs.items()}
-        chart = Chart(self.program, arithmetic, site, scratch, inputs)
-        sweep_up(chart, self.program.body, site, products)
-        root, rejected = chart.read(site, self.program.root), chart.rejected.get().any()
-        chart.doubt(arithmetic.out_of_range(root) | (rejected & self.variant.narrow))
-        value = select(rejected, nan, arithmetic.result(root))
-        status = select(rejected, Status.UNDEFINED, select(arithmetic.is_zero(root), Status.IMPOSSIBLE, 0))
-        status = select(chart.mismarked.get().any(), Status.BAD_MARKS, status)
-        status = select(chart.inexact.get().any(), Status.INEXACT, status)
-        (self.status + item).store(status)
-        if self.operation.traces:
-            self._trace(chart, site, item, root, rejected, scratch.address() + self.chart_bytes)
-            return
-        (self.values + item).store(value)
-        if arithmetic.no_adjoint:
-            with when(~status.equals(Status.INEXACT)):
+        arithmetic = self._arithmetic(item, site)
+        inputs = {table: [t.item(item, packed) for t in tensors] for table, tensors in self.inputs.items()}
+        chart = Chart(program, arithmetic, site, scratch, inputs)
+        sweep_up(chart, program.body, site, products)
+
+        rejected, mismarked = chart.rejected.get().any(), chart.mismarked.get().any()
+        if packed or self.variant.narrow:  # the fault may be a neighbour's, or one of range
+            chart.doubt(rejected | mismarked)
+        for _, root in self._roots(chart, site, item):
+            chart.doubt(arithmetic.out_of_range(root))
+        inexact = chart.inexact.get().any()
+        for row, root in self._roots(chart, site, item):
+            status = select(
+                rejected, Status.UNDEFINED, select(arithmetic.is_zero(root), Status.IMPOSSIBLE, 0)
+            )
+            (self.status + row).store(
+                select(inexact, Status.INEXACT, select(mismarked, Status.BAD_MARKS, status))
+            )
+            if self.operation.traces:
+                self._trace(chart, site, item, root, rejected, scratch.address() + self.chart_bytes)
+            else:
+                (self.values + row).store(select(rejected, nan, arithmetic.result(root)))
+        if arithmetic.no_adjoint and not self.operation.traces:
+            with when(~inexact):
                 blank = select(rejected, nan, ir.constant(arithmetic.blank, self.stored))
-                wanted = self._clear_arrays(chart, site, item, blank)
-                with when(wanted & ~rejected & arithmetic.has_arrays(root)):
-                    chart.add_adjoint(site, self.program.root, arithmetic.constant(arithmetic.seed))
-                    sweep_down(chart, self.program.body, site, products)
+                with when(self._clear_arrays(chart, site, item, blank) & ~rejected):
+                    self._reverse(chart, site, products)
+
+    def _reverse(self, chart: Chart, site: Site, products: dict[Group, ScaledProduct]) -> None:
+        seeded = Local(ir.constant(0, ir.BOOL))
+        for lane in site.each(self.lanes):
+            root = chart.read(lane, self.program.root)
+            with when(chart.arithmetic.has_arrays(root)):
+                planes = chart.tables[self.program.root.table].adjoints
+                lane.update(
+                    planes, self.program.root, chart.arithmetic.root_adjoint(root), lambda old, new: new
+                )
+                seeded.set(1)
+        with when(seeded.get()):
+            sweep_down(chart, self.program.body, site, products)
+
+    def _roots(self, chart: Chart, site: Site, item: Value) -> Iterator[tuple[Value, Number]]:
+        """Each item of the pack, and its root."""
+        for lane in site.each(self.lanes):
+            yield item + sum(map(lane.value, self.lanes)), chart.read(lane, self.program.root)
 
     def _trace(
         self, chart: Chart, site: Site, item: Value, root: Number, rejected: Value, spare: Value
@@ -146,11 +178,14 @@ class Kernel:
             with when((wanted | (rank < self.count - 1)) & ~rejected & ~chart.arithmetic.is_zero(number)):
                 trace(chart, self.program, site, chooser.choose)
 
-    def _arithmetic(self, item: Value) -> Arithmetic:
+    def _arithmetic(self, item: Value, site: Site) -> Arithmetic:
         if self.variant.narrow:
             return Flows(F32)
         if self.operation is Operation.RESIDUE:
-            return Residue(self.keys.item(item).start.load())
+            pack, moduli = self.variant.pack, self.keys.item(item).start
+            return Residue(
+                moduli.load(pack, ir.first_lanes(site.value(PACKED_ITEMS), pack) if pack > 1 else None)
+            )
         return ARITHMETICS[self.operation]()
 
     def _clear_arrays(self, chart: Chart, site: Site, row: Value, blank: Value) -> Value:
@@ -159,8 +194,8 @@ class Kernel:
         for table, address in self.arrays.items():
             strides, size = contiguous([extent.evaluate(site) for extent in table.shape])
             start, wanted = Pointer.at(address, self.stored) + row * size, ~address.equals(0)
-            chart.arrays[table] = Plane(start, strides), wanted
+            chart.arrays[table] = Plane(start, [size, *strides] if self.lanes else strides), wanted
             with when(wanted):
-                fill(start, size, blank)
+                fill(start, site.value(PACKED_ITEMS) * size, blank)
             any_wanted |= wanted
         return any_wanted

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from partita.engine import memory
+from partita import memory
 from partita.engine.cpu.arithmetic import Max
-from partita.engine.cpu.chart import place_tables
-from partita.engine.cpu.compiler import compiled
+from partita.engine.cpu.chart import place_tables, round_up
+from partita.engine.cpu.compiler import compiled, vector_bits
 from partita.engine.cpu.flows import NARROW_DEGREE
 from partita.engine.cpu.kernel import ARITHMETICS, Variant
 from partita.engine.cpu.products import is_product, workspace
@@ -19,35 +19,64 @@ from partita.engine.cpu.threads import run_on_threads
 from partita.engine.cpu.trace import Ranking
 from partita.engine.program import Program
 from partita.engine.request import Array, HostScope, Operation, Request, Results, Status
-from partita.engine.rewrite import stage_matrices
+from partita.engine.rewrite import packed, stage_matrices
+from partita.engine.cpu.sites import lane_axis
 
 _VECTOR_BYTES = 64  # the widest that any kernel uses
 _BYTES_PER_THREAD = 1 << 16  # a batch that touches less memory is done before a thread wakes
+_FEWEST_PACKED, _LARGEST_PACK = 3, 400 << 20  # items, and bytes of chart per thread
 _SMALL_MATRIX = 80 * 80
 
 
 def run(request: Request) -> Results:
-    first = request.scores[0]
-    large = any(
-        prod(request.scores[position].shape[1:]) > _SMALL_MATRIX for position in request.program.matrices
-    )
-    short, long, sure = _variants(request.program, request.operation, first.dtype == torch.float32, large)
+    program, first = request.program, request.scores[0]
+    large = any(prod(request.scores[position].shape[1:]) > _SMALL_MATRIX for position in program.matrices)
+    short, long, sure = _variants(program, request.operation, first.dtype == torch.float32, large)
     sizes, threads = tuple(request.largest.values.items()), min(torch.get_num_threads(), request.items)
-    needed = request.result_entries() * first.element_size() + threads * _chart_bytes(sure, sizes)
-    memory.require(needed, first.device, request)
+    degrees = np.full(request.items, program.degree.evaluate(request.host))
+    usual = long if degrees[0] > NARROW_DEGREE else short
+    if _can_pack(request) and _chart_bytes(pack := _packed(usual), sizes) <= _LARGEST_PACK:
+        attempts = [(pack, np.arange(0, request.items, pack.pack))]
+    else:
+        queue = degrees.argsort()[::-1].copy()  # the longest first, so that no thread ends on one alone
+        split = np.count_nonzero(degrees > NARROW_DEGREE) if short != long else 0
+        attempts = [(long, queue[:split]), (short, queue[split:])]
+    chart = max(_chart_bytes(attempts[0][0], sizes), _chart_bytes(sure, sizes))
+    memory.require(
+        request.result_entries() * first.element_size() + threads * (chart + _ranking_bytes(request)), request
+    )
 
     results = Results(*request.empty_results(), np.empty(request.items, np.int64))
-    degrees = np.full(request.items, request.program.degree.evaluate(request.host))
-    queue = degrees.argsort()[::-1].copy()  # the longest first, so that no thread is left with one at the end
-    split = np.count_nonzero(degrees > NARROW_DEGREE) if short != long else 0
-    for variant, items in ((long, queue[:split]), (short, queue[split:])):
+    for variant, items in attempts:
         if len(items):
             _launch(variant, request, results, items, threads, _chart_bytes(variant, sizes))
     if np.count_nonzero(results.status) and len(
-        items := queue[results.status[queue] == Status.INEXACT.value]
+        items := np.flatnonzero(results.status == Status.INEXACT.value)
     ):
         _launch(sure, request, results, items, threads, _chart_bytes(sure, sizes))
     return results
+
+
+def _can_pack(request: Request) -> bool:
+    """Lanes go across items where an item has no use for them, and all follow the same path."""
+    return (
+        request.items >= _FEWEST_PACKED
+        and _is_scalar(request.program)
+        and not request.operation.traces
+        and not any(tensor.stride(0) for tensor in request.integers)
+        and (not request.operation.takes_key or request.extras[0].is_contiguous())
+    )
+
+
+@cache
+def _is_scalar(program: Program) -> bool:
+    return any(group.over and lane_axis(group) is None for group in program.groups)
+
+
+@cache
+def _packed(variant: Variant) -> Variant:
+    width = vector_bits() // (32 if variant.narrow else 64)
+    return variant._replace(program=packed(variant.program, width), pack=width, scaled=False)
 
 
 @cache
@@ -72,8 +101,7 @@ def _variants(
 def _launch(
     variant: Variant, request: Request, results: Results, queue: Array, threads: int, chart: int
 ) -> None:
-    ranking = Ranking.ENTRIES * 8 * request.count if variant.operation is Operation.BEST else 0
-    per_thread = chart + _round_up(ranking)
+    per_thread = chart + _ranking_bytes(request)
     touched = len(queue) * (chart + request.scores[0].nbytes // request.items) * request.count
     threads = min(threads, len(queue), 1 + touched // _BYTES_PER_THREAD)
     scratch = torch.empty(threads * per_thread, dtype=torch.uint8, device="cpu")
@@ -94,15 +122,16 @@ def _launch(
 @lru_cache(maxsize=4096)
 def _chart_bytes(variant: Variant, sizes: tuple[tuple[str, int], ...]) -> int:
     arithmetic, entry = ARITHMETICS[variant.operation], 4 if variant.narrow else 8
-    scope, width = HostScope(dict(sizes)), _VECTOR_BYTES // entry
-    places = place_tables(variant.program, scope, width, len(arithmetic.one), len(arithmetic.no_adjoint))
+    scope, width = HostScope(dict(sizes)), vector_bits() // 8 // entry
+    places = place_tables(variant.program, scope, width, arithmetic)
     buffers = sum(sum(workspace(group, scope, width)) for group in variant.products)
     return int(buffers + sum(place.size for place in places)) * entry + _VECTOR_BYTES
 
 
 def _with_adjacent_rows(tensor: Tensor) -> Tensor:
-    if tensor.is_neg() or not tensor.is_cpu:
-        tensor = tensor.resolve_neg().cpu()
+    """The tensor as plain memory: autograd also makes ones that only pretend to be negated, or zero."""
+    if tensor.is_neg() or tensor._is_zerotensor() or not tensor.is_cpu:
+        tensor = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor)
     strides = tensor.stride()
     if strides[-1] == 1 or len(strides) == 1 or tensor.shape[-1] == 1:
         return tensor
@@ -110,5 +139,9 @@ def _with_adjacent_rows(tensor: Tensor) -> Tensor:
     return tensor.as_strided([*distinct[:-1], tensor.shape[-1]], strides).contiguous().expand_as(tensor)
 
 
-def _round_up(size: int) -> int:
-    return -(-size // _VECTOR_BYTES) * _VECTOR_BYTES
+def _ranking_bytes(request: Request) -> int:
+    return (
+        round_up(Ranking.ENTRIES * 8 * request.count, _VECTOR_BYTES)
+        if request.operation is Operation.BEST
+        else 0
+    )  # type: ignore[no-any-return]

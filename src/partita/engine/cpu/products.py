@@ -12,7 +12,7 @@ from typing import Any
 
 from partita.engine.cpu import ir
 from partita.engine.cpu.arithmetic import Number, Wide
-from partita.engine.cpu.chart import Chart, fill
+from partita.engine.cpu.chart import Chart, fill, round_up
 from partita.engine.cpu.ir import F32, I64, Local, Operand, Pointer, Value, select, when
 from partita.engine.cpu.sites import Site, across_lanes
 from partita.engine.index import Scope
@@ -29,7 +29,7 @@ def is_product(group: Group) -> bool:
 
 def workspace(group: Group, scope: Scope, width: int) -> list[Any]:
     """The entries in each of a product's buffers. They depend on dimensions alone, so items share them."""
-    rows, columns = ((v.stop.evaluate(scope) + (width - 1)) & -width for v in group.variables)
+    rows, columns = (round_up(v.stop.evaluate(scope), width) for v in group.variables)
     return [rows * columns] * 3 + [rows, rows * _HELD, columns * _HELD]
 
 
@@ -52,7 +52,7 @@ class ScaledProduct:
             scratch += size
         self.end, self._entries = scratch, sizes[0]
         self._by_rows, self._by_columns, self._outer, self._exponents, self._ratios, self._vectors = buffers
-        self._ratio_stride, self._vector_stride = sizes[3], (self._columns + (self._width - 1)) & -self._width
+        self._ratio_stride, self._vector_stride = sizes[3], round_up(self._columns, self._width)
         self._sources = [Local(0), Local(0)]  # the addresses of the matrix now prepared, and of its marks
         self._held, self._used = Local(0), Local(0)
 

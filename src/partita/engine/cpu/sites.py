@@ -9,8 +9,10 @@ from enum import IntEnum
 from partita.engine.cpu import ir
 from partita.engine.cpu.arithmetic import Number
 from partita.engine.cpu.ir import Operand, Pointer, Value
-from partita.engine.index import Symbol, Variable, symbols_of
+from partita.engine.index import Lookup, Symbol, Variable, symbols_of
 from partita.engine.program import Cell, Group
+
+_UNROLLED = 2  # a loop known to run no more often is written out
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,10 @@ class Access(IntEnum):
 
 
 def lane_axis(group: Group) -> Variable | None:
-    """The axis to spread over the lanes: the one that scatters least, and if two tie, one not summed."""
+    """The axis to spread over the lanes: the one that scatters least, and if two tie, one not summed.
+
+    There is none if index arrays scatter every choice: gathering lanes would cost more than it saves.
+    """
 
     def cost(axis: Variable) -> tuple[int, int, bool, int]:
         terms, gates = (
@@ -58,7 +63,13 @@ def lane_axis(group: Group) -> Variable | None:
         )
 
     free = [axis for axis in group.variables if all(axis not in v.bounded_by() for v in group.variables)]
-    return min(free, key=cost, default=None)
+    cells = [cell for cell in (group.left, group.right) if cell]
+    looked_up = symbols_of(
+        tuple(
+            atom for c in cells for i in c.indices for atom, _ in i.linear().terms if isinstance(atom, Lookup)
+        )
+    )
+    return min((axis for axis in free if axis not in looked_up), key=cost, default=None)
 
 
 @dataclass(frozen=True)
@@ -94,7 +105,9 @@ class Site:
             return
         axis = next((axis for axis in axes if axis != lanes), axes[0])
         start, stop = axis.start.evaluate(self), axis.stop.evaluate(self)
-        for value in ir.loop(start, stop, width if axis == lanes else 1):
+        step = width if axis == lanes else 1
+        unrolled = isinstance(start, int) and isinstance(stop, int) and stop - start <= _UNROLLED * step
+        for value in map(ir.constant, range(start, stop, step)) if unrolled else ir.loop(start, stop, step):
             site = self.bind(axis, value)
             if axis == lanes:
                 count = ir.minimum(stop - value, width)

@@ -9,7 +9,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from partita.engine import memory
+from partita import memory
 from partita.engine.portable.grid import Grid, Rows, schedule
 from partita.engine.program import Cell, Group, Table
 from partita.engine.request import Request
@@ -50,7 +50,7 @@ class Chart:
 
     def require(self, cells: int, results: bool = False) -> None:
         size = cells * self._cell_bytes + results * RESULT_BYTES * self.request.result_entries()
-        memory.require(size, self._like.device, self.request)
+        memory.require(size, self.request, self._like.device)
 
     def grid(self, group: Group, rows: Rows) -> Grid:
         grid = Grid(rows, group.axes, group.over)

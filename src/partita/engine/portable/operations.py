@@ -1,12 +1,12 @@
 """Each of the engine's operations, as a pass up in one semiring and a pass down by one rule."""
 
 from collections.abc import Callable
-from math import inf, nan
+from math import inf, log, nan
 
 import torch
 from torch import Tensor
 
-from partita.engine import memory
+from partita import memory
 from partita.engine.portable.chart import RESULT_BYTES, Chart
 from partita.engine.portable.grid import Grid
 from partita.engine.portable.products import ProductChart
@@ -26,7 +26,7 @@ def run(request: Request) -> Results:
 
 def compute(request: Request) -> tuple[Tensor, Arrays, Tensor]:
     """The values, the arrays and each item's status. Autograd can follow operations on `Moments`."""
-    memory.require(RESULT_BYTES * request.result_entries(), request.scores[0].device, request)
+    memory.require(RESULT_BYTES * request.result_entries(), request, request.scores[0].device)
     inputs = _Inputs(request)
     value, arrays, impossible = _OPERATIONS[request.operation](inputs)
     undefined = inputs.undefined
@@ -169,25 +169,43 @@ def _signed(inputs: _Inputs) -> Outcome:
     rule = Signed()
     chart = Chart(inputs.request, rule, lambda grid, cell: rule.convert(inputs.weights(grid, cell)), 2)
     root = chart.sweep_up()
-    arrays = chart.sweep_down(rule, chart.one.expand_as(root))
-    value = rule.unconvert(root).masked_fill(root[:, 0].isinf(), nan)
-    return value, _each(arrays, rule.unconvert), root[:, 0] == 0
+    seed, value = chart.one.expand_as(root), rule.unconvert(root)
+    if inputs.request.operation is Operation.RELATIVE:
+        seed = torch.where(root[:, :1] == 0, root, rule.divide(seed, root))
+        value = root[:, 0].abs().log() + root[:, 1] * log(2)
+    arrays = _each(chart.sweep_down(rule, seed), rule.unconvert)
+    return value.masked_fill(root[:, 0].isinf(), nan), arrays, root[:, 0] == 0
 
 
 class _ResidueChart(Chart):
-    """Products of residues below 2**26 are exact in float64."""
+    """Products of residues below 2**26 are exact in float64. It is its own rule for the reverse pass."""
+
+    no_adjoint = 0.0
+
+    def read(self, grid: Grid, cell: Cell | None) -> Tensor:
+        return self._reduce(grid, super().read(grid, cell))
 
     def terms(self, grid: Grid, group: Group) -> tuple[Tensor, Tensor, Tensor]:
         left, right, products = super().terms(grid, group)
-        return left, right, products % self.request.extras[0][grid.item]
+        return left, right, self._reduce(grid, products)
 
-    def write(self, grid: Grid, cell: Cell, values: Tensor) -> None:
-        super().write(grid, cell, values % self.request.extras[0][grid.item])
+    def reverse(
+        self, adjoint: Tensor, left: Tensor, right: Tensor, terms: Tensor, group: Group, grid: Grid
+    ) -> tuple[Tensor, Tensor]:
+        adjoint = self._reduce(grid, adjoint)
+        return self._reduce(grid, adjoint * right), self._reduce(grid, adjoint * left)
+
+    def accumulate(self, table: Tensor, address: Tensor, adjoints: Tensor) -> None:
+        table.index_add_(0, address, adjoints)
+
+    def _reduce(self, grid: Grid, numbers: Tensor) -> Tensor:
+        return numbers.fmod(self.request.extras[0][grid.item])
 
 
 def _residue(inputs: _Inputs) -> Outcome:
-    root = _ResidueChart(inputs.request, StdSemiring(), inputs.weights).sweep_up()
-    return root, [None] * len(inputs.request.scores), torch.zeros_like(inputs.undefined)
+    chart = _ResidueChart(inputs.request, StdSemiring(), inputs.weights, footprint=2)
+    root = chart.sweep_up()
+    return root, chart.sweep_down(chart, torch.ones_like(root)), torch.zeros_like(inputs.undefined)
 
 
 def _each(arrays: Arrays, function: Callable[[Tensor], Tensor]) -> Arrays:
@@ -205,5 +223,6 @@ _OPERATIONS: dict[Operation, Callable[[_Inputs], Outcome]] = {
     Operation.SAMPLE: _sample,
     Operation.COUNT: _count,
     Operation.SIGNED: _signed,
+    Operation.RELATIVE: _signed,
     Operation.RESIDUE: _residue,
 }

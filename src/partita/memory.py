@@ -5,10 +5,11 @@ import torch
 
 from partita.errors import TooLargeError
 
+_HOST = torch.device("cpu")
 _ALWAYS_FITS = 1 << 28  # asking the system costs more than a small job
 
 
-def require(size: int, device: torch.device, work: object) -> None:
+def require(size: int, work: object, device: torch.device = _HOST) -> None:
     if size <= _ALWAYS_FITS:
         return
     if device.type == "cuda":

@@ -1,0 +1,1 @@
+"""Array algorithms that are not sums of products."""

@@ -1,0 +1,74 @@
+"""Tells a file's format from its header, not from its name."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from partita.errors import FormatError
+from partita.formats.lines import MAX_VARIABLES, NUMBERS, WORDS, Lines
+
+_HEADER = re.compile(
+    r"(?:^p\s+(w?cnf)|(nnf|psdd|sdd|vtree|jpc))((?:\s+\d{1,18})*)$", re.IGNORECASE | re.ASCII
+)
+_FORMS = {
+    "nnf": "nnf NODES EDGES VARIABLES",
+    "cnf": "p cnf VARIABLES CLAUSES",
+    "wcnf": "p wcnf VARIABLES CLAUSES",
+    **{kind: f"{kind} NODES" for kind in ("sdd", "psdd", "vtree", "jpc")},
+}
+
+
+class Document(NamedTuple):
+    """`kind` is the header's word, or "d4" for the format that has none."""
+
+    kind: str
+    sizes: list[int]
+    header: Lines
+    body: Lines
+
+    def require_all(self, found: int, promised: int, what: str) -> None:
+        """Real headers sometimes promise too few, but too many means that the end is missing."""
+        if found < promised:
+            last = self.body if len(self.body) else self.header
+            last.fail(
+                -1, f"the file ends after {found:,} of the {promised:,} {what} that its header promises"
+            )
+
+    def variables(self, stated: int, given: int | None) -> int:
+        """The user may add variables to those that the file states, but not take any away."""
+        if stated > MAX_VARIABLES:
+            self.header.fail(0, f"{stated:,} variables are past the limit of {MAX_VARIABLES:,}")
+        if given is not None and given < stated:
+            raise ValueError(f"num_vars is {given}, but {self.body.path} has {stated} variables")
+        return stated if given is None else given
+
+
+def read_document(path: Path) -> Document:
+    """Titles above the header are skipped, and so is stray text before it on its own line."""
+    lines = Lines.read(path)
+    is_data = lines.begin_with_integer() & ~lines.are(WORDS + "c")
+    first = int(is_data.argmax()) if is_data.any() else len(lines)
+    for row in reversed(range(max(first - 100, 0), first)):
+        match = _HEADER.search(lines.source(row)[-200:])
+        if match and (match[3] or match.start() == 0) and not lines[row : row + 1].are("c").any():
+            kind, sizes = (match[1] or match[2]).lower(), [int(size) for size in match[3].split()]
+            if len(sizes) != sum(word.isupper() for word in _FORMS[kind].split()) and kind != "psdd":
+                hint = " (a fifth field means MaxSAT, which is not model counting)" * (
+                    kind == "wcnf" and len(sizes) == 3
+                )
+                lines.fail(row, f"expected '{_FORMS[kind]}'{hint}")
+            return Document(kind, sizes, lines[row : row + 1], _uncommented(lines[row + 1 :], kind))
+    body = lines[first:]
+    if not len(lines):
+        raise FormatError(f"{path}: the file is empty, or holds only comments")
+    if ".psdd" in map(str.lower, path.suffixes) and body[:1].are("lt").any():
+        return Document("psdd", [], body[:1], _uncommented(body, "psdd"))
+    if body[:1].are("oatf" + NUMBERS).any() and body.are("oatf").any() and not body.are("l").any():
+        return Document("d4", [], body[:1], _uncommented(body, "d4"))
+    lines.fail(0, "expected a header (nnf, sdd, vtree, psdd, jpc or p cnf), or the nodes of a d4 circuit")
+
+
+def _uncommented(lines: Lines, kind: str) -> Lines:
+    """A line that begins with `C` is a comment too, unless it is one of a .jpc file's categorical nodes."""
+    comment = lines.are("c") & ~(lines.begin_with_integer() & (kind == "jpc"))
+    return lines[~comment] if comment.any() else lines

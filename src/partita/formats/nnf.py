@@ -1,0 +1,168 @@
+"""Logic circuits as c2d, dsharp, d4 and libsdd write them.
+
+In the graphs, leaf v is the variable v + 1, and leaf `n + v` is its negation.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from partita.algorithms.graph import Array, Extension, Graph, leaves_only, pruned, spans, walk
+from partita.formats.header import Document
+from partita.formats.lines import MAX_VARIABLES, NUMBERS, Lines
+from partita.jit import jit
+
+
+class Circuit(NamedTuple):
+    graph: Graph
+    lines: Array  # where each gate stands in the file
+
+
+def leaves_of(literals: Array, num_vars: int) -> Array:
+    return np.where(literals > 0, literals - 1, num_vars - 1 - literals)
+
+
+def read_c2d(document: Document, num_vars: int | None) -> Circuit:
+    lines, (nodes, _, stated) = document.body, document.sizes
+    num_vars = document.variables(stated, num_vars)
+    lines.require(lines.are("lao"), "expected a node: L, A or O")
+    is_leaf = lines.are("l")
+    leaves, gates = lines[is_leaf], lines[~is_leaf]
+    leaves.require_fields(1, "L LITERAL")
+    node = np.cumsum(~is_leaf) + (2 * num_vars - 1)
+    node[is_leaf] = _literals(leaves, 0, num_vars)
+    is_or = gates.are("o")
+    gates.require(gates.count > is_or, "the line ends before the number of children")
+    gates = gates.skip(is_or)  # an OR names its decision variable first
+    counts = gates.column(0, "the number of children")
+    gates.require(gates.count == counts + 1, lambda i: f"expected {counts[i]} children")
+    fields = gates.rest(1)
+    children, parents = gates.integers(fields, "a child"), np.flatnonzero(~is_leaf)[fields.rows]
+    lines.require(
+        (children >= 0) & (children < parents),
+        lambda i: f"node {children[i]} is not defined on an earlier line",
+        parents,
+    )
+    document.require_all(len(lines), nodes, "nodes")
+    graph = Extension(leaves_only(2 * num_vars))
+    graph.add(is_or, counts, node[children])
+    root = node[-1] if len(lines) else graph.add(False, np.zeros(1), np.zeros(0))[0]  # dsharp's "true"
+    return _circuit(graph, root, np.append(gates.number, 0))
+
+
+def read_d4(document: Document, num_vars: int | None) -> Circuit:
+    """The file does not say how many variables there are: by default, up to the highest that it mentions."""
+    lines = document.body
+    lines.require(lines.are("oatf" + NUMBERS), "expected a node (o, a, t or f) or an arc")
+    is_arc = lines.are(NUMBERS)
+    nodes, arcs = lines[~is_arc], lines[is_arc]
+    nodes.require(
+        nodes.count <= 2, "expected 'o ID 0' or the like; d4's certified output (-drat) is not read"
+    )
+    nodes.require((nodes.column(1, "the closing 0") == 0), "expected the closing 0")
+    arcs.require(
+        (arcs.count >= 3) & (arcs.values[arcs.start + arcs.count - 1] == 0),
+        "expected 'PARENT CHILD LITERAL... 0'",
+    )
+    fields = arcs.rest(2, drop=1)
+    literals = arcs.integers(fields, "a literal")
+    arcs.require_variables(np.abs(literals), MAX_VARIABLES if num_vars is None else num_vars, fields.rows)
+    num_vars = int(np.abs(literals).max(initial=0)) if num_vars is None else num_vars
+    names = nodes.column(0, "the id")
+    parent, child = (nodes.find(names, arcs.column(end, "a node"), arcs, earlier=False) for end in (0, 1))
+    fan_in, is_gate = np.bincount(parent, minlength=len(nodes)), nodes.are("oa")
+    arcs.require(is_gate[parent], "an arc cannot leave a constant")
+    nodes.require((fan_in > 0) | ~is_gate, "this node has no arc, so the file is cut short")
+    if 1 not in names:
+        nodes.fail(0, "there is no node 1, the root")
+    root = int((names == 1).argmax())
+    has_parent = np.bincount(np.append(child, root), minlength=len(nodes)) > 0
+    nodes.require(has_parent | ~is_gate, "no arc leads to this node, so the file is cut short")
+
+    graph, labelled = Extension(leaves_only(2 * num_vars)), np.flatnonzero(arcs.count > 3)
+    child += 2 * num_vars + len(labelled)
+    counts = arcs.count[labelled] - 2
+    factors = np.repeat(child[labelled], counts)  # each arc's literals, and then its child
+    factors[spans(np.cumsum(counts) - counts, counts - 1)] = leaves_of(literals, num_vars)
+    child[labelled] = graph.add(False, counts, factors)
+    first = graph.add(nodes.are("of"), fan_in, child[np.argsort(parent, kind="stable")])[0]
+    return _circuit(graph, first + root, np.append(arcs.number[labelled], nodes.number), lines)
+
+
+def read_sdd(document: Document, num_vars: int) -> Circuit:
+    lines = document.body
+    lines.require(lines.are("ftld"), "expected a node: F, T, L or D")
+    names, is_leaf, is_decision = lines.column(0, "the id"), lines.are("l"), lines.are("d")
+    leaves, decisions, constants = lines[is_leaf], lines[is_decision], lines[lines.are("ft")]
+    leaves.require_fields(3, "L ID VTREE LITERAL")
+    constants.require_fields(1, "T ID' or 'F ID")
+    sizes = decisions.column(2, "the number of elements")
+    decisions.require(
+        (sizes > 0) & (decisions.count == 3 + 2 * sizes),
+        lambda i: f"expected {max(sizes[i], 1)} pairs of prime and sub",
+    )
+    fields = decisions.rest(3)
+    children = lines.find(names, decisions.integers(fields, "a node"), decisions, fields.rows)
+    document.require_all(len(lines), max(document.sizes[0], 1), "nodes")
+
+    graph, node = Extension(leaves_only(2 * num_vars)), np.empty(len(lines), np.int64)
+    node[is_leaf] = _literals(leaves, 2, num_vars)
+    node[lines.are("ft")] = graph.add(constants.are("f"), np.zeros(len(constants)), np.zeros(0))
+    node[is_decision] = graph.add(True, sizes, graph.size + len(sizes) + np.arange(sizes.sum()))
+    graph.add_pairs(False, node[children[::2]], node[children[1::2]])
+    return _circuit(
+        graph,
+        node[-1],
+        np.concatenate([constants.number, decisions.number, np.repeat(decisions.number, sizes)]),
+    )
+
+
+def _literals(lines: Lines, index: int, num_vars: int) -> Array:
+    literals = lines.column(index, "the literal")
+    lines.require_variables(np.abs(literals), num_vars)
+    return leaves_of(literals, num_vars)
+
+
+def _circuit(extension: Extension, root: int, numbers: Array, unordered: Lines | None = None) -> Circuit:
+    graph = extension.whole(extension.graph.children, root)
+    if unordered is not None and (cycle := walk(graph)[2]) >= 0:
+        unordered.fail(
+            int(np.searchsorted(unordered.number, numbers[cycle])), "the circuit has a cycle through here"
+        )
+    graph, gates = pruned(graph)
+    return Circuit(graph, numbers[gates])
+
+
+def c2d_text(graph: Graph) -> bytes:
+    num_vars, leaves = graph.leaves // 2, walk(graph)[1]
+    node = np.arange(graph.leaves + len(graph.is_or)) + (len(leaves) - graph.leaves)
+    node[leaves] = np.arange(len(leaves))
+    header = f"nnf {len(leaves) + len(graph.is_or)} {len(graph.children)} {num_vars}\n"
+    literals = np.where(leaves < num_vars, leaves + 1, num_vars - 1 - leaves)
+    return (header + "".join(f"L {literal}\n" for literal in literals.tolist())).encode() + _gates_text(
+        graph, node
+    ).tobytes()
+
+
+@jit
+def _gates_text(graph: Graph, node: Array) -> Array:
+    text, end = np.empty(11 * len(graph.children) + 16 * len(graph.is_or), np.uint8), 0
+    for gate in range(len(graph.is_or)):
+        text[end], end = ord("O") if graph.is_or[gate] else ord("A"), end + 1
+        if graph.is_or[gate]:
+            end = _append(text, end, 0)
+        end = _append(text, end, graph.offsets[gate + 1] - graph.offsets[gate])
+        for child in graph.children[graph.offsets[gate] : graph.offsets[gate + 1]]:
+            end = _append(text, end, node[child])
+        text[end], end = ord("\n"), end + 1
+    return text[:end]
+
+
+@jit
+def _append(text: Array, end: int, number: int) -> int:
+    text[end], power = ord(" "), 1
+    while 10 * power <= number:
+        power *= 10
+    while power:
+        text[end + 1], end, power = ord("0") + number // power % 10, end + 1, power // 10
+    return end + 1

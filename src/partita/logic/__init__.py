@@ -1,0 +1,1 @@
+"""Logic circuits, the formulas that compile to them, and probabilistic circuits from files."""

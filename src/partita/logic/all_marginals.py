@@ -1,0 +1,60 @@
+"""Every marginal in time linear in the circuit, with subtraction and division in place of smoothing gates.
+
+Dividing each variable's weights by their sum makes every `x or not x` weigh one, and with it every gap. So a
+gap is only a leaf of weight one, and the reverse pass gives it the probability of the models that pass through
+it. That mass belongs to each variable of the gap's interval: it is added at the start of a difference array
+and subtracted at the stop, and one running sum gives each variable its total.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from partita.algorithms.graph import Array, Extension, Graph
+from partita.algorithms.layering import layered
+from partita.algorithms.scopes import Gaps
+from partita.algorithms.smoothing import attach, distinct
+from partita.logic.evaluation import LOGIC, problem
+
+TOLERANCE = 1e-9  # the relative error, in any one marginal, up to which an item's answer is trusted
+_ROUNDING = 2.0**-52
+
+
+class GapCircuit:
+    """A circuit in which each distinct gap is one more variable, that is always true."""
+
+    def __init__(self, graph: Graph, order: Array, gaps: Gaps) -> None:
+        start, stop, which = distinct(gaps)
+        self._start, self._stop, self._position = start, stop, np.argsort(order)
+        n, added = graph.leaves // 2, len(start)
+
+        def moved(nodes: Array) -> Array:
+            return (nodes + added * (nodes >= n) + added * (nodes >= 2 * n)).astype(np.int32)
+
+        root = int(moved(np.array(graph.root)))
+        wider = graph._replace(leaves=2 * (n + added), children=moved(graph.children), root=root)
+        self._layers = layered(attach(Extension(wider), gaps.edge, n + which))
+
+    def marginals(self, pos: Tensor, neg: Tensor) -> tuple[Tensor, Tensor]:
+        """For rows of float64 weights: the marginals, and whether each row's can be trusted."""
+        sums, n, added = pos + neg, pos.shape[1], len(self._start)
+        divisible = (sums.abs() > 1e-3 * (pos.abs() + neg.abs())) & sums.isfinite()
+        true, false = (
+            torch.nn.functional.pad(torch.where(divisible, w / sums, 1), (0, added), value=1)
+            for w in (pos, neg)
+        )
+        slopes = problem(LOGIC, self._layers, pos.shape[:1], true, false).relative_gradient()
+        masses, true = slopes[:, n:], true[:, :n]
+        covered = self._running_sum((masses != 0).double(), -1) > 0
+        missing = torch.where(covered, self._running_sum(masses, -1), 0)
+        marginals = true * (slopes[:, :n] + missing)
+        # All that was added or subtracted so far has left its rounding in the running sum.
+        error = covered * _ROUNDING * self._running_sum(masses.abs(), 1) * true.abs()
+        return marginals, (divisible & (error <= TOLERANCE * marginals.abs())).all(1)
+
+    def _running_sum(self, masses: Tensor, at_stop: int) -> Tensor:
+        start, stop, position = (
+            torch.from_numpy(a).to(masses.device) for a in (self._start, self._stop, self._position)
+        )
+        differences = masses.new_zeros(len(masses), len(position) + 1).index_add_(1, start, masses)
+        return differences.index_add_(1, stop, masses, alpha=at_stop).cumsum(1)[:, position]

@@ -1,0 +1,83 @@
+"""Formulas in conjunctive normal form."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+import numpy as np
+
+from partita import checks
+from partita.formats.dimacs import Formula
+from partita.formats.lines import MAX_VARIABLES
+from partita.logic.circuit import LogicCircuit, Origin
+from partita.logic.compilers import compile_formula
+from partita.vtree import Vtree
+
+
+class CNF:
+    """A conjunction of clauses, each a list of literals: 3 for x3, and -3 for not x3. Compile it to query it.
+
+    >>> CNF([[1, 2], [-1, -2]], num_vars=3).compile().count()
+    4
+    """
+
+    def __init__(self, clauses: Iterable[Iterable[int]], num_vars: int | None = None) -> None:
+        rows = [checks.integers("a clause", list(clause)).numpy() for clause in clauses]
+        limit = MAX_VARIABLES if num_vars is None else checks.between("num_vars", num_vars, 0, MAX_VARIABLES)
+        variables = np.abs(np.concatenate([np.zeros(0, np.int64), *rows]))
+        checks.largest("the variables of clauses", variables, 1, limit + 1)
+        literals = np.concatenate([np.zeros(0, np.int64), *(np.append(row, 0) for row in rows)])
+        self._formula = Formula(
+            int(variables.max(initial=0)) if num_vars is None else limit, literals, None, None
+        )
+        self._name = "the formula"
+        self._vtree: Vtree | None = None
+
+    @classmethod
+    def from_file(cls, formula: Formula, name: str, vtree: Vtree | None) -> CNF:
+        cnf = cls([])
+        cnf._formula, cnf._name, cnf._vtree = formula, name, vtree
+        return cnf
+
+    def __repr__(self) -> str:
+        return f"CNF(num_vars={self.num_vars}, num_clauses={self.num_clauses})"
+
+    @property
+    def num_vars(self) -> int:
+        return self._formula.num_vars
+
+    @property
+    def num_clauses(self) -> int:
+        return int(np.count_nonzero(self._formula.literals == 0))
+
+    @property
+    def clauses(self) -> list[list[int]]:
+        literals = self._formula.literals
+        return [clause[:-1].tolist() for clause in np.split(literals, np.flatnonzero(literals == 0) + 1)[:-1]]
+
+    @property
+    def is_weighted(self) -> bool:
+        return self._formula.weights is not None
+
+    @property
+    def is_projected(self) -> bool:
+        """Whether the file asks to count over only some of its variables."""
+        return self._formula.shown is not None and len(self._formula.shown) < self.num_vars
+
+    def compile(self, compiler: str | os.PathLike[str] = "pysdd", timeout: float = 60.0) -> LogicCircuit:
+        """An equivalent circuit, which keeps the file's weights.
+
+        `compiler` is "pysdd", "d4" or "dsharp", or the path of a program with d4 or dsharp in its name. It runs in
+        a subprocess, which is stopped after `timeout` seconds. PySDD keeps to a vtree given to `partita.read`.
+        """
+        if self.is_projected:
+            raise ValueError(
+                f"{self._name} asks for a projected count ('c p show', 'c ind' or 'c t pmc'), which is not supported;"
+                " delete those lines to count over all the variables"
+            )
+        graph, vtree, name = compile_formula(self._formula, os.fspath(compiler), timeout, self._vtree)
+        origin = Origin(
+            f"{self._name} as compiled by {name}", f"assumed: {name} makes only deterministic circuits"
+        )
+        return LogicCircuit(graph, origin, vtree, self._formula.weights)
