@@ -19,8 +19,9 @@ for name in ("supar", "supar.utils"):
     sys.modules[name] = types.ModuleType(name)
     sys.modules[name].__path__ = [str(FOLDER.joinpath(*name.split(".")))]
 
+import klay  # noqa: E402
 import supar.structs as supar  # noqa: E402
 import torch_struct  # noqa: E402
 import torchcrf  # noqa: E402
 
-__all__ = ["supar", "torch_struct", "torchcrf"]
+__all__ = ["klay", "supar", "torch_struct", "torchcrf"]

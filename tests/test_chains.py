@@ -200,7 +200,7 @@ class TestMasks:
                 )
 
     @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-    @pytest.mark.parametrize("shift", [0, -1e4, -1e9, 1e6])
+    @pytest.mark.parametrize("shift", [0, -1e4, -1e9, 1e6, -3e38])
     def test_integer_tags_at_any_scale(self, dtype, shift):
         emissions, transitions, tags = (
             torch.randn(4, 6, 3).double(),
@@ -208,9 +208,14 @@ class TestMasks:
             torch.randint(3, (4, 6)),
         )
         emissions[:, 2] = (emissions[:, 2] + shift).to(dtype)
-        shifted = FactoredChainCRF(emissions.to(dtype), transitions.to(dtype)).log_prob(tags)
-        emissions[:, 2] -= shift
-        close(shifted.double(), FactoredChainCRF(emissions, transitions).log_prob(tags), 1e-5)
+        shifted = FactoredChainCRF(emissions.to(dtype, copy=True), transitions.to(dtype))
+        emissions[:, 2] -= emissions[:, 2, :1].clone()
+        for value in (tags, tags[None]):
+            close(
+                shifted.log_prob(value).double(),
+                FactoredChainCRF(emissions, transitions).log_prob(value),
+                1e-5,
+            )
 
     def test_forbidden_tags_and_impossible_items(self):
         emissions = torch.randn(3, 4, 3)

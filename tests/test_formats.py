@@ -227,14 +227,12 @@ class TestProbabilisticCircuits:
     def test_samples(self, case):
         model, table = case
         x = model.sample((20_000,))
-        seen = torch.zeros_like(table).index_put_(
-            tuple(x.T), torch.tensor(1 / 20_000).double(), accumulate=True
-        )
+        seen = (x[:, 0] * len(table) + x[:, 1]).bincount().view_as(table).double() / 20_000
         close(seen, table, 0.015)
         x = model.sample(20_000, given=torch.tensor([[1, 0]]), observed=torch.tensor([True, False]))
         assert (x.shape, x[..., 0].unique().tolist()) == ((20_000, 1, 2), [1])
         assert (x[..., 1] == 0).double().mean().item() == pytest.approx(
-            table[1, 0] / table[1].sum(), abs=0.015
+            float(table[1, 0] / table[1].sum()), abs=0.015
         )
 
     @pytest.mark.parametrize("value", [-1, 3, 0.5, math.nan])

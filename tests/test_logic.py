@@ -159,10 +159,10 @@ def test_items_that_share_lanes_do_not_disturb_each_other(tmp_path, items, dtype
 @pytest.mark.usefixtures("backend")
 def test_log_prob_with_missing_values(tmp_path):
     d = read_text(tmp_path, X1_OR_X2).distribution()
-    close(d.log_prob(torch.tensor([[0, 0], [0, 1]])).exp(), torch.tensor([0, 1 / 3]).double())
+    close(d.log_prob(torch.tensor([[0, 0], [0, 1]])).exp(), torch.tensor([0, 1]).double() / 3)
     close(
         d.log_prob(torch.tensor([1, torch.nan]), torch.tensor([True, False])).exp(),
-        torch.tensor(2 / 3).double(),
+        torch.tensor(2).double() / 3,
     )
 
 

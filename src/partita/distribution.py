@@ -137,7 +137,9 @@ class StructuredDistribution(Distribution):
         For one structure that is its own log-probability, and -inf if it is not a valid structure. Marking
         more parts sums over all the structures that they admit, which is how to train on partial labels.
         """
-        return self._normalized(self._marked_score(value))
+        marks, batch = self._like_event("value", value)
+        marks = marks.detach().to(self._dtype)
+        return self._log_share(lambda problem: problem.expand(batch).log_partition(marks))
 
     def kl(self, other: Self) -> Tensor:
         """KL(self, other). It is inf if `other` forbids a structure that this allows.
@@ -152,7 +154,7 @@ class StructuredDistribution(Distribution):
 
     def expectation(self, values: Tensor) -> Tensor:
         """The mean of the sum of `values` over a structure's parts. Impossible parts may hold anything."""
-        values = self._like_event("values", values)
+        values = self._like_event("values", values)[0]
         marginals = self.marginals
         products = marginals * torch.where(marginals != 0, values, 0)
         return products.sum(list(range(-len(self.event_shape), 0)), dtype=torch.float64).to(products.dtype)
@@ -204,22 +206,19 @@ class StructuredDistribution(Distribution):
             self._kept("log_partition", lambda: log_partition)
         return marginals
 
-    def _like_event(self, name: str, tensor: Tensor) -> Tensor:
+    def _like_event(self, name: str, tensor: Tensor) -> tuple[Tensor, tuple[int, ...]]:
+        """The checked tensor, and the batch shape that it has together with the scores."""
         if not isinstance(tensor, Tensor):
             raise ValueError(f"{name} must be a tensor, got {type(tensor).__name__}")
         checks.ends_with(name, tensor, *self.event_shape)
-        checks.batch_shape(**{"scores": self.batch_shape, name: tensor.shape[: -len(self.event_shape)]})
-        return (tensor if tensor.layout == torch.strided else tensor.to_dense()).to(self._device)
+        batch = checks.batch_shape(
+            **{"scores": self.batch_shape, name: tensor.shape[: -len(self.event_shape)]}
+        )
+        return (tensor if tensor.layout == torch.strided else tensor.to_dense()).to(self._device), batch
 
-    def _marked_score(self, value: Tensor) -> Tensor:
-        marks = self._like_event("value", value).detach().to(self._dtype)
-        batch = checks.batch_shape(scores=self.batch_shape, value=marks.shape[: -len(self.event_shape)])
-        return self._problem.expand(batch).log_partition(marks)
-
-    def _normalized(self, score: Tensor) -> Tensor:
-        """The difference is taken in float64, and what rounding leaves above 0 is trimmed."""
-        difference = (score - self._structures.log_partition()).clamp(max=0)
-        return difference.masked_fill(score == -math.inf, -math.inf).to(self._dtype)
+    def _log_share(self, score: Callable[[Problem], Tensor]) -> Tensor:
+        """The log-probability of some structures, given how to get the log of their weight from the problem."""
+        return self._problem.log_share(score, self._structures).to(self._dtype)
 
     def _divergence(self, other: Self) -> Tensor:
         if not isinstance(other, type(self)) or other._problem.program.key != self._problem.program.key:

@@ -46,7 +46,7 @@ class Numerics(Model):
         unlikely = [score.clamp(min=-1e4).requires_grad_() for score in forbidding]
         pairs = list(zip(self.oracles(unlikely), self.oracles(forbidding), strict=True))
         p, q = self.build(unlikely, self.lengths), self.build(forbidding, self.lengths)
-        assert p.kl(q)[0] == inf
+        assert inf in p.kl(q)
         close(p.kl(q), torch.stack([a.kl(b) for a, b in pairs]))
         close(q.kl(p), torch.stack([b.kl(a) for a, b in pairs]))
         assert all(gradient.isfinite().all() for gradient in torch.autograd.grad(p.kl(q).sum(), unlikely))
@@ -68,10 +68,12 @@ class Numerics(Model):
     def test_a_huge_mask_that_cannot_be_avoided_leaves_the_other_scores_their_say(self, dtype, fill):
         fill, hidden = torch.finfo(dtype).min if fill == "min" else fill, self.masked(-inf, share=0.3)
         for i in range(len(self.lengths)):
-            for _ in range(20):  # mask a part of each structure that is left, until none is
-                if (oracle := self.oracles(hidden)[i]).allowed.any() and oracle.uses[0].any():
-                    uses = oracle.uses[0][oracle.allowed].sum(0)
-                    hidden[0][i][(uses == uses.max()) & (uses > 0)] = -inf
+            for step in range(20):  # mask a part of some structures that are left, until none is
+                which = 0 if self.has_lengths else step % 2
+                oracle = self.oracles(hidden)[i]
+                if not (uses := oracle.uses[which][oracle.allowed].sum(0)).any():
+                    continue
+                hidden[which][i][uses == uses.max()] = -inf
         tame, scores = ([s.to(dtype).double().clamp(min=x).to(dtype) for s in hidden] for x in (-1e4, fill))
         expected, d = self.build([s.double() for s in tame], self.lengths), self.build(scores, self.lengths)
         assert expected.max[0] < -9e3
@@ -79,9 +81,14 @@ class Numerics(Model):
             lambda d: d.marginals,
             lambda d: d.entropy,
             lambda d: d.argmax,
+            lambda d: d.log_prob(expected.topk(1)),
             lambda d: d.log_prob(expected.argmax),
         ):
             close(query(d).double(), query(expected), 1e-5)
+        halved = [
+            self.build([torch.where(s <= -1e4, s, s / 2) for s in x], self.lengths) for x in (scores, tame)
+        ]
+        close(d.kl(halved[0]).double(), expected.kl(halved[1]), 1e-5)
         masks = (expected.max / -1e4).round()
         close(d.log_partition, torch.where(masks > 0, masks * fill, expected.log_partition).to(dtype), 1e-5)
 

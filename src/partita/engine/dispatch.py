@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from partita.engine import portable
+from partita.engine import huge_masks, portable
 from partita.engine.program import PROGRAMS
 from partita.engine.request import Operation, Request, Status
 from partita.errors import ImpossibleError
@@ -49,9 +49,12 @@ def execute(
     request.check()
     if not request.items or not count:
         return _flatten(*request.empty_results())
-    results = (_cpu() if _takes_cpu(request, choice) else portable).run(request)
+    run = (_cpu() if _takes_cpu(request, choice) else portable).run
+    results = run(request)
     if np.count_nonzero(results.status):
         _raise_errors(results.status, strict)
+        if Status.SWAMPED.value in results.status:
+            huge_masks.rerun_swamped(request, results, run)
     return _flatten(results.value, results.arrays)
 
 

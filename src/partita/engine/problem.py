@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from partita.engine import autograd, exact, portable
+from partita import checks
+from partita.engine import autograd, exact, huge_masks, portable
 from partita.engine.program import Program
-from partita.engine.request import Operation, Request
+from partita.engine.request import SWAMPING, Operation, Request
 from partita.semirings import Semiring
 
 
@@ -40,6 +42,26 @@ class Problem:
         if marks is None:
             return self._run("log_partition")[0]
         return self._run("restricted", self._like_inputs([marks]))[0]
+
+    def log_share(self, part: Callable[[Problem], Tensor], whole: Problem) -> Tensor:
+        """`part(self)` less log Z, at most 0. `whole` has the same derivations and scores as this problem."""
+        log_z = whole.log_partition()
+        share, swamped = _difference(part(self), log_z), log_z.detach().abs() > SWAMPING
+        if not checks.is_eager(log_z):
+            message = "log_prob cannot be exact under a transform when a huge finite mask cannot be avoided"
+            return share + checks.unless(
+                swamped & (log_z.abs() > 512 * SWAMPING) & log_z.isfinite(), swamped * 0, message
+            )
+        if swamped.any():
+            request = self._request()
+            for reduction in huge_masks.reductions(request.scores, request.degree):
+                scores = [reduction.apply(s).view(*self.batch, *s.shape[1:]) for s in request.scores]
+                reduced = self.with_scores(scores)
+                better = _difference(part(reduced), reduced.log_partition())
+                smaller = reduction.smaller.view(self.batch).expand_as(better).flatten()
+                better = replace(reduction, smaller=smaller).restore(better.flatten()).view_as(better)
+                share = torch.where(swamped & ~better.isnan(), better, share)
+        return share
 
     def marginals(self) -> tuple[Tensor, Tensor]:
         """log Z, and the expected number of uses of each part."""
@@ -117,10 +139,14 @@ class Problem:
 
     def evaluate(self, semiring: Semiring) -> Tensor:
         """The value in any semiring, on the portable back end."""
+        value = portable.evaluate(self._request(), semiring)
+        return value.reshape(self.batch + value.shape[1:])
+
+    def _request(self) -> Request:
+        """The checked tensors, as for the plain value."""
         request = Request(self.program, Operation.SIGNED, self._tensors(), 1, [False] * len(self.scores))
         request.check()
-        value = portable.evaluate(request, semiring)
-        return value.reshape(self.batch + value.shape[1:])
+        return request
 
     def _run(
         self,
@@ -160,3 +186,8 @@ class Problem:
         if tensor.dim() != len(self.batch) + rank or tensor.shape != self.batch + own:
             tensor = tensor.expand(self.batch + own)
         return tensor if len(self.batch) == 1 else tensor.reshape(math.prod(self.batch), *own)
+
+
+def _difference(part: Tensor, whole: Tensor) -> Tensor:
+    """Taken in float64. What rounding leaves above 0 is trimmed."""
+    return (part - whole).clamp(max=0).masked_fill(part == -math.inf, -math.inf)

@@ -19,6 +19,7 @@ from partita.engine.index import Symbol
 from partita.engine.program import Program
 
 Array = NDArray[np.int64]
+SWAMPING = 2.0**37  # from here, float64 rounds a sum of scores by more than 1e-5
 
 
 class Operation(StrEnum):
@@ -68,7 +69,8 @@ class Status(IntEnum):
     IMPOSSIBLE = 1  # the item has no derivation
     UNDEFINED = 2  # the program read NaN or +inf, or divided by zero; every result is NaN
     BAD_MARKS = 3  # a mark that the program read is neither 0 nor 1
-    INEXACT = 4  # within a back end: the item needs more precision
+    SWAMPED = 4  # its scores add up to more than `SWAMPING`: see `huge_masks`
+    INEXACT = 5  # within a back end: the item needs more precision
 
 
 @dataclass
@@ -144,6 +146,11 @@ class Request:
         """The items' integers, on the device of the scores."""
         pairs = zip(self.program.integers, self.integers, strict=True)
         return {spec.name: tensor.to(self.scores[0].device) for spec, tensor in pairs}
+
+    @property
+    def degree(self) -> int:
+        """The largest of any item."""
+        return int(np.max(self.program.degree.evaluate(self.host)))
 
     @property
     def leading(self) -> tuple[int, ...]:

@@ -115,9 +115,8 @@ def _assemble(document: Document, inputs: list[_Inputs], sum_letter: str, arity:
     summed = lines.find(names, sums.integers(terms[~is_weight], "a node"), sums, terms.rows[~is_weight])
     multiplied = lines.find(names, products.integers(listed, "a node"), products, listed.rows)
     used = np.bincount(np.concatenate([summed, multiplied]), minlength=len(lines)) > 0
-    lines.require(
-        (used | ~lines.are("p" + sum_letter))[:-1], "nothing uses this node, so the file is cut short"
-    )
+    is_gate = lines.are("p" + sum_letter)
+    lines.require((used | (~is_gate & is_gate[-1]))[:-1], "nothing uses this node, so the file is cut short")
 
     log_weights = np.concatenate(
         [*(block.log_weights for block in inputs), sums.log_weights(terms[is_weight])]

@@ -8,6 +8,7 @@ from torch import Tensor
 from partita import checks
 from partita.algorithms.layering import Layers
 from partita.distribution import StructuredDistribution
+from partita.engine import Problem
 from partita.logic.evaluation import LOGIC, problem
 
 
@@ -30,16 +31,22 @@ class LogicDistribution(StructuredDistribution):
 
         Where the booleans `observed` are false, the variable is summed out, whatever `value` holds.
         """
-        true = may_be_true = self._like_event("value", value).detach().to(self._dtype)
+        true, batch = self._like_event("value", value)
+        true = may_be_true = true.detach().to(self._dtype)
         if observed is not None:
-            observed = checks.booleans("observed", self._like_event("observed", observed))
+            observed = checks.booleans("observed", self._like_event("observed", observed)[0])
+            batch = checks.batch_shape(value=batch, observed=observed.shape[:-1])
             true, may_be_true = torch.where(observed, true, 0), torch.where(observed, true, 1)
-        batch = checks.batch_shape(scores=self.batch_shape, value=true.shape[:-1])
-        restricted = self._problem.with_scores([self.log_pos, torch.where(true == 1, -inf, self.log_neg)])
-        return self._normalized(restricted.expand(batch).log_partition(may_be_true))
+
+        def score(whole: Problem) -> Tensor:
+            log_pos, log_neg = whole.scores
+            agreeing = whole.with_scores([log_pos, torch.where(true == 1, -inf, log_neg)])
+            return agreeing.expand(batch).log_partition(may_be_true)
+
+        return self._log_share(score)
 
     def to_event(self, assignment: Tensor) -> Tensor:
-        return self._like_event("assignment", assignment).to(self._dtype)
+        return self._like_event("assignment", assignment)[0].to(self._dtype)
 
     def _compact(self, structure: Tensor) -> Tensor:
         return structure.long()

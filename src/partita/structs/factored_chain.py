@@ -168,5 +168,7 @@ class FactoredChainCRF(StructuredDistribution):
             tags = tags * self._mask.to(tags.device)
         scores, integers = self._problem.scores, [*self._problem.integers, tags]
         if batch != self.batch_shape:  # many sequences share each log-partition
-            return self._normalized(Problem(_SCORE, batch, scores, integers).log_partition())
+            return self._log_share(
+                lambda problem: Problem(_SCORE, batch, problem.scores, integers).log_partition()
+            )
         return Problem(_LIKELIHOOD, batch, scores, integers).log_partition().to(self._dtype).clamp(max=0)

@@ -57,10 +57,10 @@ class LinearChainCRF(StructuredDistribution):
         first = torch.nn.functional.pad(pairs.clamp(min=0) % labels, (0, 1))[..., :1]
         return torch.cat([first, pairs // labels], -1)
 
-    def _marked_score(self, value: Tensor) -> Tensor:
-        """A single position has no edge to tell its C equally likely labels apart."""
-        single = (self.lengths == 1).to(self._device, torch.float64)
-        return super()._marked_score(value) - single * math.log(self.event_shape[-1])
+    def log_prob(self, value: Tensor) -> Tensor:
+        # A single position has no edge to tell its C equally likely labels apart.
+        single = (self.lengths == 1).to(self._device, self._dtype)
+        return super().log_prob(value) - single * math.log(self.event_shape[-1])
 
 
 def edges_of(labels: Tensor, lengths: Tensor, event_shape: torch.Size, device: torch.device) -> Tensor:

@@ -10,6 +10,7 @@ from typing import Protocol
 from partita.engine.cpu import ir
 from partita.engine.cpu.ir import F64, Type, Value, maximum, select
 from partita.engine.cpu.wide import HEADROOM, WideFloat
+from partita.engine.request import SWAMPING
 
 Number = tuple[Value, ...]
 
@@ -62,6 +63,10 @@ class Arithmetic:
         """Whether a root or a divisor is too far from one for this arithmetic to vouch for the results."""
         return ir.constant(0, ir.BOOL)
 
+    def is_swamped(self, a: Number) -> Value:
+        """Whether a root or a divisor is the exponential of a score beyond `SWAMPING`."""
+        return ir.constant(0, ir.BOOL)
+
     def result(self, root: Number) -> Value:
         raise NotImplementedError
 
@@ -108,6 +113,9 @@ class Max(Arithmetic):
 
     def is_zero(self, a: Number) -> Value:
         return a[0].equals(-inf)
+
+    def is_swamped(self, a: Number) -> Value:
+        return (abs(a[0]) > SWAMPING / HEADROOM) & ~self.is_zero(a)
 
     def result(self, root: Number) -> Value:
         return root[0] * HEADROOM

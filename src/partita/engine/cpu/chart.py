@@ -53,6 +53,19 @@ def place_tables(
         yield Placement(table, planes, row, strides[: len(table.shape)], size)
 
 
+class Flag:
+    """Whether a condition has held in any lane so far."""
+
+    def __init__(self, width: int) -> None:
+        self._lanes = Local(ir.constant(0, ir.BOOL, width))
+
+    def add(self, condition: Value) -> None:
+        self._lanes.set(self._lanes.get() | condition)
+
+    def get(self) -> Value:
+        return self._lanes.get().any()
+
+
 class Chart:
     """Reads cells as numbers, and adds to their adjoints, whether they belong to inputs or to tables."""
 
@@ -67,9 +80,7 @@ class Chart:
         self.arithmetic, self.inputs = arithmetic, inputs
         self.width = ir.lanes_of(arithmetic.element)
         self.arrays: dict[Table, tuple[Plane, Value]] = {}  # each with whether it is wanted
-        self.rejected = Local(ir.constant(0, ir.BOOL, self.width))
-        self.mismarked = Local(ir.constant(0, ir.BOOL, self.width))
-        self.inexact = Local(ir.constant(0, ir.BOOL, self.width))
+        self.rejected, self.mismarked, self.swamped, self.inexact = (Flag(self.width) for _ in range(4))
         self.tables: dict[Table, Planes] = {}
         number, adjoint = len(arithmetic.one), len(arithmetic.no_adjoint)
         for place in place_tables(program, site, self.width, arithmetic):
@@ -78,12 +89,6 @@ class Chart:
                 planes[:number], planes[number : number + adjoint], planes[number + adjoint :]
             )
             scratch += place.size
-
-    def reject(self, condition: Value) -> None:
-        self.rejected.set(self.rejected.get() | condition)
-
-    def doubt(self, condition: Value) -> None:
-        self.inexact.set(self.inexact.get() | condition)
 
     def entries(self, site: Site, cell: Cell) -> Number:
         return tuple(entry.to(self.arithmetic.element) for entry in site.load(self.inputs[cell.table], cell))
@@ -95,9 +100,9 @@ class Chart:
             return site.load(self.tables[cell.table].numbers, cell)
         entries = self.entries(site, cell)
         if check:
-            self.reject(self.arithmetic.rejects(*entries))
+            self.rejected.add(self.arithmetic.rejects(*entries))
             if self.arithmetic.takes_marks and entries[1:]:
-                self.mismarked.set(self.mismarked.get() | ~(entries[1].equals(0) | entries[1].equals(1)))
+                self.mismarked.add(~(entries[1].equals(0) | entries[1].equals(1)))
         return self.arithmetic.leaf(*entries)
 
     def write(self, site: Site, cell: Cell, number: Number, total: Number | None) -> None:

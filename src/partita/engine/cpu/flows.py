@@ -10,6 +10,7 @@ from partita.engine.cpu import ir
 from partita.engine.cpu.arithmetic import Number, Terms, Wide
 from partita.engine.cpu.ir import F32, Value, maximum, select
 from partita.engine.cpu.wide import LN2
+from partita.engine.request import SWAMPING
 
 # Float32 lanes keep marginals within 1e-5 while a derivation has at most this many parts to round,
 NARROW_DEGREE = 256
@@ -37,6 +38,9 @@ class Flows(Wide):
 
     def out_of_range(self, a: Number) -> Value:
         return ~(abs(a[1]) < _NARROW_RANGE) if self.element == F32 else super().out_of_range(a)
+
+    def is_swamped(self, a: Number) -> Value:
+        return (abs(a[1]) > SWAMPING / self.wide.unit) & ~self.is_zero(a)
 
     def result(self, root: Number) -> Value:
         return self.wide.log(root[0], root[1])
@@ -164,6 +168,9 @@ class Divergence(Covariance):
     def result(self, root: Number) -> Value:
         finite = select(self.is_zero(root), 0, maximum(0, root[2] + ir.math("log", root[3] / root[0])))
         return select(self._is_infinite(root), inf, finite)
+
+    def is_swamped(self, a: Number) -> Value:
+        return super().is_swamped(a) | super().is_swamped(a[3:])
 
     def has_arrays(self, root: Number) -> Value:
         return super().has_arrays(root) & ~self._is_infinite(root)

@@ -17,10 +17,10 @@ from partita.engine.cpu.products import ScaledProduct, is_product
 from partita.engine.cpu.sites import Plane, Site
 from partita.engine.cpu.sweeps import sweep_down, sweep_up
 from partita.engine.cpu.trace import Ranking, Sampler, trace
-from partita.engine.program import Group, Program
 from partita.engine.index import Variable
-from partita.engine.rewrite import PACKED_ITEMS
+from partita.engine.program import Group, Program
 from partita.engine.request import Operation, Status
+from partita.engine.rewrite import PACKED_ITEMS
 
 ARITHMETICS: dict[Operation, type[Arithmetic]] = {
     Operation.LOG_PARTITION: Flows,
@@ -121,19 +121,23 @@ class Kernel:
         chart = Chart(program, arithmetic, site, scratch, inputs)
         sweep_up(chart, program.body, site, products)
 
-        rejected, mismarked = chart.rejected.get().any(), chart.mismarked.get().any()
+        rejected, mismarked = chart.rejected.get(), chart.mismarked.get()
         if packed or self.variant.narrow:  # the fault may be a neighbour's, or one of range
-            chart.doubt(rejected | mismarked)
+            chart.inexact.add(rejected | mismarked)
         for _, root in self._roots(chart, site, item):
-            chart.doubt(arithmetic.out_of_range(root))
-        inexact = chart.inexact.get().any()
+            chart.inexact.add(arithmetic.out_of_range(root))
+        inexact = chart.inexact.get()
         for row, root in self._roots(chart, site, item):
-            status = select(
-                rejected, Status.UNDEFINED, select(arithmetic.is_zero(root), Status.IMPOSSIBLE, 0)
-            )
-            (self.status + row).store(
-                select(inexact, Status.INEXACT, select(mismarked, Status.BAD_MARKS, status))
-            )
+            status = ir.constant(Status.DONE)
+            for condition, stronger in (
+                (chart.swamped.get() | arithmetic.is_swamped(root), Status.SWAMPED),
+                (arithmetic.is_zero(root), Status.IMPOSSIBLE),
+                (rejected, Status.UNDEFINED),
+                (mismarked, Status.BAD_MARKS),
+                (inexact, Status.INEXACT),
+            ):
+                status = select(condition, stronger, status)
+            (self.status + row).store(status)
             if self.operation.traces:
                 self._trace(chart, site, item, root, rejected, scratch.address() + self.chart_bytes)
             else:

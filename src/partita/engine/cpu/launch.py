@@ -15,12 +15,12 @@ from partita.engine.cpu.compiler import compiled, vector_bits
 from partita.engine.cpu.flows import NARROW_DEGREE
 from partita.engine.cpu.kernel import ARITHMETICS, Variant
 from partita.engine.cpu.products import is_product, workspace
+from partita.engine.cpu.sites import lane_axis
 from partita.engine.cpu.threads import run_on_threads
 from partita.engine.cpu.trace import Ranking
 from partita.engine.program import Program
 from partita.engine.request import Array, HostScope, Operation, Request, Results, Status
 from partita.engine.rewrite import packed, stage_matrices
-from partita.engine.cpu.sites import lane_axis
 
 _VECTOR_BYTES = 64  # the widest that any kernel uses
 _BYTES_PER_THREAD = 1 << 16  # a batch that touches less memory is done before a thread wakes
@@ -33,10 +33,12 @@ def run(request: Request) -> Results:
     large = any(prod(request.scores[position].shape[1:]) > _SMALL_MATRIX for position in program.matrices)
     short, long, sure = _variants(program, request.operation, first.dtype == torch.float32, large)
     sizes, threads = tuple(request.largest.values.items()), min(torch.get_num_threads(), request.items)
-    degrees = np.full(request.items, program.degree.evaluate(request.host))
-    usual = long if degrees[0] > NARROW_DEGREE else short
-    if _can_pack(request) and _chart_bytes(pack := _packed(usual), sizes) <= _LARGEST_PACK:
-        attempts = [(pack, np.arange(0, request.items, pack.pack))]
+    degrees = program.degree.evaluate(request.host)
+    if request.items == 1 or isinstance(degrees, int):
+        variant = long if degrees > NARROW_DEGREE else short
+        if _can_pack(request) and _chart_bytes(pack := _packed(variant), sizes) <= _LARGEST_PACK:
+            variant = pack
+        attempts = [(variant, np.arange(0, request.items, variant.pack))]
     else:
         queue = degrees.argsort()[::-1].copy()  # the longest first, so that no thread ends on one alone
         split = np.count_nonzero(degrees > NARROW_DEGREE) if short != long else 0

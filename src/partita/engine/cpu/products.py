@@ -61,7 +61,7 @@ class ScaledProduct:
         stale = ~sources[0].equals(self._sources[0].get()) | ~sources[-1].equals(self._sources[1].get())
         with when(stale):
             self._prepare(chart, step)
-            faulty = (chart.rejected.get() | chart.mismarked.get()).any()  # the next item must see that too
+            faulty = chart.rejected.get() | chart.mismarked.get()  # the next item must see that too
             self._sources[0].set(select(faulty, 0, sources[0]))
             self._sources[1].set(sources[-1])
         self._top = self._scale(chart, step, self._vector, self._vectors, 1, check=True)
@@ -76,7 +76,7 @@ class ScaledProduct:
     def verify(self, chart: Chart, site: Site, total: Number, weight: Number | None) -> None:
         arithmetic = _wide(chart)
         doubtful = (total[0] < self._trusted) & (total[1] > arithmetic.wide.lowest)
-        chart.doubt(site.live(doubtful & ~arithmetic.is_zero(weight) if weight else doubtful, 0))
+        chart.inexact.add(site.live(doubtful & ~arithmetic.is_zero(weight) if weight else doubtful, 0))
 
     def take(self, site: Site, flow: Number, total: Number) -> None:
         """Note the flows of some of this step's sums."""

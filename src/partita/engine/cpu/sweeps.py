@@ -41,8 +41,9 @@ def sweep_up(chart: Chart, block: Block, outer: Site, products: Mapping[Group, S
             if scaled:
                 scaled.verify(chart, site, number, weight)
             if weight and group.divide:
-                chart.reject(site.live(arithmetic.is_zero(weight) & ~arithmetic.is_zero(number), 0))
-                chart.doubt(site.live(arithmetic.out_of_range(weight), 0))
+                chart.rejected.add(site.live(arithmetic.is_zero(weight) & ~arithmetic.is_zero(number), 0))
+                chart.inexact.add(site.live(arithmetic.out_of_range(weight), 0))
+                chart.swamped.add(site.live(arithmetic.is_swamped(weight), 0))
                 number = arithmetic.divide(number, weight)
             elif weight:
                 number = arithmetic.times(number, weight)

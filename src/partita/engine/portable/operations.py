@@ -12,11 +12,11 @@ from partita.engine.portable.grid import Grid
 from partita.engine.portable.products import ProductChart
 from partita.engine.portable.rules import UNIT, Best, Flows, Max, Moments, Samples, Signed
 from partita.engine.program import Cell, Group
-from partita.engine.request import Operation, Request, Results, Status
+from partita.engine.request import SWAMPING, Operation, Request, Results, Status
 from partita.semirings import Semiring, StdSemiring
 
 Arrays = list[Tensor | None]
-Outcome = tuple[Tensor, Arrays, Tensor]  # the values, the arrays, and which items have no derivation
+Outcome = tuple[Tensor, Arrays, Tensor]  # the values, the arrays, and the statuses that the roots show
 
 
 def run(request: Request) -> Results:
@@ -28,11 +28,11 @@ def compute(request: Request) -> tuple[Tensor, Arrays, Tensor]:
     """The values, the arrays and each item's status. Autograd can follow operations on `Moments`."""
     memory.require(RESULT_BYTES * request.result_entries(), request, request.scores[0].device)
     inputs = _Inputs(request)
-    value, arrays, impossible = _OPERATIONS[request.operation](inputs)
+    value, arrays, status = _OPERATIONS[request.operation](inputs)
     undefined = inputs.undefined
     if request.program.divides:
         undefined = undefined | value.isnan()
-    status = (impossible * Status.IMPOSSIBLE).masked_fill(undefined, Status.UNDEFINED)
+    status = status.masked_fill(undefined, Status.UNDEFINED)
 
     def finish(result: Tensor, dtype: torch.dtype) -> Tensor:
         spoilt = undefined.view(-1, *[1] * (result.dim() - len(request.leading)))
@@ -96,6 +96,13 @@ def _flag(flags: Tensor, grid: Grid, condition: Tensor) -> None:
     flags.index_put_((grid.item[:, 0],), condition.any(1), accumulate=True)
 
 
+def _status(root: Tensor, *others: Tensor) -> Tensor:
+    """From each item's log-weight at the root, and any others of its that must keep their digits."""
+    logs = torch.cat([tensor.detach().reshape(len(root), -1) for tensor in (root, *others)], 1)
+    swamped = ((logs.abs() > SWAMPING / UNIT) & logs.isfinite()).any(1)
+    return (swamped * Status.SWAMPED).masked_fill(root == -inf, Status.IMPOSSIBLE)
+
+
 def _log_value(root: Tensor) -> Tensor:
     """A root of +inf comes only from a division by zero."""
     return (root * UNIT).masked_fill(root == inf, nan)
@@ -104,7 +111,12 @@ def _log_value(root: Tensor) -> Tensor:
 def _log_partition(inputs: _Inputs) -> Outcome:
     chart = ProductChart(inputs.request, inputs.marked_logs, inputs.undefined)
     root = chart.sweep_up()
-    return _log_value(root), chart.sweep_down(Flows(), (root > -inf).double()), root == -inf
+    divisors = [
+        chart.tables.get(group.right.table, root)
+        for group in chart.program.groups
+        if group.divide and group.right
+    ]
+    return _log_value(root), chart.sweep_down(Flows(), (root > -inf).double()), _status(root, *divisors)
 
 
 def _moments(inputs: _Inputs) -> Outcome:
@@ -118,11 +130,11 @@ def _moments(inputs: _Inputs) -> Outcome:
         )
 
     chart = Chart(inputs.request, rule := Moments(operation), leaf, footprint=2)
-    root, mean, _ = chart.sweep_up().unbind(-1)
+    root, mean, other = chart.sweep_up().unbind(-1)
     flow = ((root > -inf) & (mean < inf)).double()
     arrays = chart.sweep_down(rule, torch.stack([flow, torch.zeros_like(flow)], -1))
     value = mean if operation is Operation.COVARIANCE else mean - mean.detach().clamp(max=0)
-    return value, _each(arrays, lambda array: array[..., 1]), root == -inf
+    return value, _each(arrays, lambda array: array[..., 1]), _status(root, other)
 
 
 def _max_marginals(inputs: _Inputs) -> Outcome:
@@ -133,7 +145,7 @@ def _max_marginals(inputs: _Inputs) -> Outcome:
         None if rest is None else torch.where(rest == -inf, rest, rest * UNIT + scores)
         for rest, scores in zip(rests, inputs.request.scores, strict=True)
     ]
-    return root * UNIT, arrays, root == -inf
+    return root * UNIT, arrays, _status(root)
 
 
 def _best(inputs: _Inputs) -> Outcome:
@@ -145,7 +157,7 @@ def _best(inputs: _Inputs) -> Outcome:
     chart = Chart(inputs.request, rule := Best(count), leaf, footprint=1 + count)
     root = chart.sweep_up()
     arrays = chart.sweep_down(rule, torch.diag_embed((root > -inf).double()))
-    return root.T * UNIT, _each(arrays, lambda array: array[..., 0, :].movedim(-1, 0)), root[:, 0] == -inf
+    return root.T * UNIT, _each(arrays, lambda array: array[..., 0, :].movedim(-1, 0)), _status(root[:, 0])
 
 
 def _sample(inputs: _Inputs) -> Outcome:
@@ -153,7 +165,7 @@ def _sample(inputs: _Inputs) -> Outcome:
     chart = Chart(inputs.request, rule := Samples(count, *inputs.request.extras), inputs.logs, 1 + count)
     root = chart.sweep_up()
     arrays = chart.sweep_down(rule, (root > -inf).double()[:, None].expand(-1, count))
-    return (root * UNIT).expand(count, -1), _each(arrays, lambda array: array.movedim(-1, 0)), root == -inf
+    return (root * UNIT).expand(count, -1), _each(arrays, lambda array: array.movedim(-1, 0)), _status(root)
 
 
 def _count(inputs: _Inputs) -> Outcome:
@@ -162,7 +174,7 @@ def _count(inputs: _Inputs) -> Outcome:
         inputs.request, rule, lambda grid, cell: rule.convert((inputs.logs(grid, cell) > -inf).double())
     )
     root = chart.sweep_up()
-    return rule.unconvert(root), [None] * len(inputs.request.scores), root[:, 0] == 0
+    return rule.unconvert(root), [None] * len(inputs.request.scores), (root[:, 0] == 0) * Status.IMPOSSIBLE
 
 
 def _signed(inputs: _Inputs) -> Outcome:
@@ -174,7 +186,7 @@ def _signed(inputs: _Inputs) -> Outcome:
         seed = torch.where(root[:, :1] == 0, root, rule.divide(seed, root))
         value = root[:, 0].abs().log() + root[:, 1] * log(2)
     arrays = _each(chart.sweep_down(rule, seed), rule.unconvert)
-    return value.masked_fill(root[:, 0].isinf(), nan), arrays, root[:, 0] == 0
+    return value.masked_fill(root[:, 0].isinf(), nan), arrays, (root[:, 0] == 0) * Status.IMPOSSIBLE
 
 
 class _ResidueChart(Chart):
@@ -205,7 +217,7 @@ class _ResidueChart(Chart):
 def _residue(inputs: _Inputs) -> Outcome:
     chart = _ResidueChart(inputs.request, StdSemiring(), inputs.weights, footprint=2)
     root = chart.sweep_up()
-    return root, chart.sweep_down(chart, torch.ones_like(root)), torch.zeros_like(inputs.undefined)
+    return root, chart.sweep_down(chart, torch.ones_like(root)), torch.zeros_like(root).long()
 
 
 def _each(arrays: Arrays, function: Callable[[Tensor], Tensor]) -> Arrays:

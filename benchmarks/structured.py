@@ -1,24 +1,16 @@
 """Times Partita beside its peers, and writes the tables of docs/speed.md."""
 
 import argparse
-import os
-import platform
 import re
-import resource
-import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import cases
 import psutil
 import torch
 import training
+from harness import THREADS, child, median_time, peak_memory, publish, table, verdict
 
-ROOT = Path(__file__).parents[1]
-THREADS = 2
 FIRST_CALL = """
 import time, torch
 start = time.perf_counter()
@@ -26,16 +18,6 @@ import partita
 partita.DependencyCRF(torch.randn(32, 50, 50)).marginals
 print(time.perf_counter() - start)
 """
-
-
-def median_time(run, budget=0.7):
-    """The median of at least three calls, and of as many as fit in the budget."""
-    times, deadline = [], time.perf_counter() + budget
-    while len(times) < 3 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
 
 
 def timed_row(case):
@@ -52,9 +34,8 @@ def timed_row(case):
     softmax = median_time(lambda: torch.autograd.grad(leaf.softmax(-1), leaf, cotangent), 0.2)
     ours, peer = times.pop("Partita"), min(times, key=times.get)
     ratio = times[peer] / ours
-    verdict = f"{case.target}x" + ("" if ratio >= case.target else " (missed)")
     against = "" if case.model == "HMM" else f"{ours / softmax:.1f}"
-    cells = [f"{ours * 1e3:.2f}", f"{peer} {times[peer] * 1e3:,.2f}", f"**{ratio:,.1f}x**", verdict, against]
+    cells = [f"{ours * 1e3:.2f}", f"{peer} {times[peer] * 1e3:,.2f}", *verdict(ratio, case.target), against]
     return [case.model, case.query, case.size, *cells]
 
 
@@ -66,12 +47,7 @@ def print_peak_memory(number, name):
     Path("/proc/self/clear_refs").write_text("5")
     before = psutil.Process().memory_info().rss
     contender.run()
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before)
-
-
-def child(*arguments, **environment):
-    command = [sys.executable, *map(str, arguments)]
-    return float(subprocess.check_output(command, env=os.environ | environment, text=True))
+    print(peak_memory() - before)
 
 
 def memory_row(number, case):
@@ -88,22 +64,6 @@ def first_call_rows():
     with tempfile.TemporaryDirectory() as cache:
         for state in ("empty", "filled"):
             yield [state, f"{child('-c', FIRST_CALL, NUMBA_CACHE_DIR=cache):.2f}"]
-
-
-def table(title, header, rows):
-    lines = [f"### {title}", "", "| " + " | ".join(header) + " |", "|---" * len(header) + "|"]
-    print(*lines, sep="\n")
-    for row in rows:
-        lines.append("| " + " | ".join(row) + " |")
-        print(lines[-1], flush=True)
-    return "\n".join(lines)
-
-
-def machine():
-    name = re.search("model name.*: (.*)", Path("/proc/cpuinfo").read_text())
-    processor = f"{name[1] if name else platform.machine()} with {torch.backends.cpu.get_cpu_capability()}"
-    versions = f"torch {torch.__version__}, Python {platform.python_version()}"
-    return f"Measured on {processor}, {THREADS} threads, {versions}."
 
 
 def main():
@@ -139,13 +99,7 @@ def main():
         header = ["Work", "Scores, MB", "Partita, MB", "Leanest peer, MB"]
         sections.append(table("Peak memory", header, (memory_row(*row) for row in enumerate(cases.HEADLINE))))
         sections.append(table("First call of a process", ["Kernel cache", "Seconds"], first_call_rows()))
-        page, marker = (
-            ROOT / "docs" / "speed.md",
-            "<!-- benchmarks/run.py writes everything below this line -->",
-        )
-        page.write_text(
-            "\n\n".join([page.read_text().split(marker)[0] + marker, machine(), *sections]) + "\n"
-        )
+        publish("speed.md", sections)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,85 @@
+"""Keeps the ordinary scores' digits when a mask such as `finfo.min` cannot be avoided.
+
+Added to such a mask, the other scores are rounded away. But a mask's size does not matter once it outweighs all
+the rest: the derivations that count are those that use it least. So the item is run again with a smaller mask
+that still does, and the difference is put back into the results that are scores.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from math import inf, nan
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from partita.engine.request import Operation, Request, Results, Status
+
+_ORDINARY = 2.0**20  # a score beyond this is a candidate for the mask
+_CANDIDATES = 8
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """`mask` is replaced by `smaller`, which has one entry per item."""
+
+    mask: float
+    smaller: Tensor
+
+    def apply(self, scores: Tensor) -> Tensor:
+        """Any other huge score becomes NaN, which spoils the item only if the program reads it."""
+        others = torch.where(scores.isfinite() & (scores.abs() > _ORDINARY), nan, scores)
+        smaller = self.smaller.view(-1, *[1] * (scores.dim() - 1)).to(scores.dtype)
+        return torch.where(scores == self.mask, scores - scores.detach() + smaller, others)
+
+    def restore(self, totals: Tensor, trailing: int = 0) -> Tensor:
+        """Sums of reduced scores as sums of the real ones. So many dimensions follow that of the items."""
+        smaller = self.smaller.view(-1, *[1] * trailing)
+        uses = torch.where(totals.isfinite(), totals.detach() / smaller, 0).round()
+        return (totals - uses * smaller + uses * self.mask).to(totals.dtype)
+
+
+def reductions(scores: Sequence[Tensor], degree: int) -> Iterator[Reduction]:
+    """One for each of the commonest huge scores. Which of them are live, only running the program tells."""
+    flat = torch.cat([tensor.detach().flatten(1) for tensor in scores], 1).double()
+    sizes = flat.abs()
+    largest = torch.nn.functional.pad(torch.where(sizes <= _ORDINARY, sizes, 0), (0, 1)).amax(1)
+    enough = (4 * degree * (largest + 32) + 2048).log2().ceil().exp2()
+    masks, counts = flat[(sizes > _ORDINARY) & (sizes < inf)].unique(return_counts=True)
+    for mask in masks[counts.argsort(descending=True)[:_CANDIDATES]].tolist():
+        yield Reduction(mask, enough.clamp(max=abs(mask)) * np.sign(mask))
+
+
+def rerun_swamped(request: Request, results: Results, run: Callable[[Request], Results]) -> None:
+    """Improve the results of the items that are `SWAMPED` by one huge score. The others stay normalized."""
+    operation, items = request.operation, np.flatnonzero(results.status == Status.SWAMPED.value)
+    rows, dim = torch.from_numpy(items), int(operation.traces)
+    scores, integers, extras = (
+        [t[rows] for t in part] for part in (request.scores, request.integers, request.extras)
+    )
+    is_kl = operation is Operation.KL
+
+    def attempt(reduction: Reduction) -> Results:
+        tensors = [
+            *map(reduction.apply, scores),
+            *integers,
+            *(map(reduction.apply, extras) if is_kl else extras),
+        ]
+        reduced = Request(request.program, operation, tensors, request.count, request.wanted)
+        reduced.check()
+        return run(reduced)
+
+    for reduction in reductions(scores + extras * is_kl, request.degree):
+        better = attempt(reduction)
+        good = torch.from_numpy(better.status != Status.UNDEFINED.value).to(better.value.device)
+        if is_kl:  # one that grows with the mask is huge itself, and needs no more digits
+            good &= torch.isclose(
+                better.value, attempt(Reduction(reduction.mask, 2 * reduction.smaller)).value
+            )
+        elif operation not in (Operation.ENTROPY, Operation.COVARIANCE):
+            better.value = reduction.restore(better.value)
+        for old, new in zip((results.value, *results.arrays), (better.value, *better.arrays), strict=True):
+            if old is not None and new is not None:
+                if operation is Operation.MAX_MARGINALS and new is not better.value:
+                    new = reduction.restore(new, new.dim() - 1)
+                old.movedim(dim, 0)[rows.to(good.device)[good]] = new.movedim(dim, 0)[good]
