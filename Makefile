@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint peers bench
+.PHONY: demo test lint peers bench bench-logic
 
 demo: $(VENV)/installed
 	$(BIN)/partita demo
@@ -18,7 +18,10 @@ lint: $(VENV)/installed
 
 # Pass TREEBANK=path/to/train.conllu to time real sentences and a training step as well.
 bench: peers
-	$(BIN)/python benchmarks/run.py $(if $(TREEBANK),--treebank "$(TREEBANK)")
+	$(BIN)/python benchmarks/structured.py $(if $(TREEBANK),--treebank "$(TREEBANK)")
+
+bench-logic: peers
+	$(BIN)/python benchmarks/logic.py "$(MODELS)"
 
 peers: .venv-peers/installed
 

@@ -18,7 +18,13 @@ D4 = "o 1 0\no 2 0\nt 3 0\nf 4 0\n2 3 2 0\n2 4 -2 0\n1 2 1 0\n1 3 -1 3 0\n"
 VTREE = "vtree 7\nL 0 1\nL 2 2\nL 4 3\nL 6 4\nI 5 4 6\nI 3 2 5\nI 1 0 3\n"
 SDD = "sdd 5\nL 1 0 1\nL 2 2 2\nL 3 0 -1\nL 4 4 3\nD 0 1 2 1 2 3 4\n"
 CNF = "p cnf 4 2\n-1 2 0\n1 3 0\n"
-PSDD = f"psdd 5\nL 0 0 1\nL 1 0 -1\nT 2 2 2 {math.log(0.9)}\nL 3 2 -2\nD 4 1 2 0 2 {math.log(0.4)} 1 3 {math.log(0.6)}\n"
+PSDD = f"""psdd 5
+L 0 0 1
+L 1 0 -1
+T 2 2 2 {math.log(0.9)}
+L 3 2 -2
+D 4 1 2 0 2 {math.log(0.4)} 1 3 {math.log(0.6)}
+"""
 JPC = f"""jpc 7
 C 0 0 1 {math.log(0.5)} {math.log(0.25)} {math.log(0.25)}
 I 1 0 1 2

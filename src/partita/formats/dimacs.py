@@ -13,7 +13,9 @@ from partita.formats.header import Document
 from partita.formats.lines import NUMBERS, WORDS
 
 _DIRECTIVE = re.compile(
-    rb"^[ \t]*(?:(w|c[ \t]+p[ \t]+(?:weight|show))\b(.*)|(c[ \t]+(?:weights|ind))[ \t]+([-+.\d].*)|c[ \t]+t[ \t]+(pw?mc)\b)",
+    rb"^[ \t]*(?:(w|c[ \t]+p[ \t]+(?:weight|show))\b(.*)"
+    rb"|(c[ \t]+(?:weights|ind))[ \t]+([-+.\d].*)"  # only with a number, since these may begin a real comment
+    rb"|c[ \t]+t[ \t]+(pw?mc)\b)",
     re.IGNORECASE | re.MULTILINE,
 )
 
@@ -115,7 +117,7 @@ class _Directives:
             else:
                 self._fail(
                     line,
-                    f"literal {-literal} has no weight, and counters disagree on whether that means 1 or 1 - w: give both",
+                    f"literal {-literal} has no weight, which some counters read as 1 and others as 1 - w",
                 )
         return weights
 

@@ -193,7 +193,7 @@ def _scan(text: Array, lines: int) -> tuple[Array, Array, Array, Array, Array]:
         first, value, negative = at, 0, text[at] == ord("-")
         digits = at = at + (negative or text[at] == ord("+"))
         while at < size and ord("0") <= text[at] <= ord("9"):
-            value, at = 10 * value + (np.int64(text[at]) - ord("0")), at + 1
+            value, at = 10 * value + (int(text[at]) - ord("0")), at + 1
         is_integer = 0 < at - digits <= 18 and (at == size or text[at] <= 32)
         while at < size and text[at] > 32:
             at += 1

@@ -29,7 +29,7 @@ class GapCircuit:
         n, added = graph.leaves // 2, len(start)
 
         def moved(nodes: Array) -> Array:
-            return (nodes + added * (nodes >= n) + added * (nodes >= 2 * n)).astype(np.int32)
+            return np.asarray(nodes + added * (nodes >= n) + added * (nodes >= 2 * n), np.int32)
 
         root = int(moved(np.array(graph.root)))
         wider = graph._replace(leaves=2 * (n + added), children=moved(graph.children), root=root)

@@ -1,5 +1,7 @@
 """Converts between 0/1 structures and the integers that name their parts."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -17,7 +19,7 @@ def chosen(marks: Tensor) -> Tensor:
     return torch.where(found == 1, position, -1)
 
 
-def one_hot(name: str, choices: Tensor, present: Tensor, size: int) -> Tensor:
+def one_hot(name: str, choices: Any, present: Tensor, size: int) -> Tensor:
     """Booleans with a last dimension of `size`, true at each choice that is present."""
     choices = checks.integers(name, choices).to(present.device)
     checks.ends_with(name, choices, present.shape[-1])

@@ -43,7 +43,7 @@ class HMM(StructuredDistribution):
 
     Parts are edges, (..., N-1, C, C), as in `LinearChainCRF`. The attribute `states` is the same
     distribution as a `FactoredChainCRF`, with marginals per position. An item of one position has no edge
-    that could show its state, so ask `states` for its marginals, samples and log-probabilities.
+    that could show its state, so ask `states` for its marginals and samples.
 
     >>> stay = torch.tensor([[0.9, 0.1], [0.1, 0.9]]).log()
     >>> emit = torch.tensor([[0.8, 0.2], [0.2, 0.8]]).log()

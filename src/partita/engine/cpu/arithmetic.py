@@ -90,9 +90,12 @@ class Arithmetic:
         """The sum of two adjoints."""
         return tuple(x + y for x, y in zip(a, b, strict=True))
 
-    def publish(self, entry: Value, adjoint: Number, leaf: Number) -> Value:
-        """An array's entry once a part's adjoint is added to it."""
-        raise NotImplementedError
+    def contribution(self, adjoint: Number, leaf: Number) -> Value:
+        """What a use of a part, with this adjoint, brings to the part's entry of the array."""
+        return adjoint[-1]
+
+    def publish(self, entry: Value, contribution: Value) -> Value:
+        return entry + contribution
 
 
 class Max(Arithmetic):
@@ -123,8 +126,11 @@ class Max(Arithmetic):
     def merge(self, a: Number, b: Number) -> Number:
         return (maximum(a[0], b[0]),)
 
-    def publish(self, entry: Value, adjoint: Number, leaf: Number) -> Value:
-        return maximum(entry, self.result(self.times(adjoint, leaf)))
+    def contribution(self, adjoint: Number, leaf: Number) -> Value:
+        return self.result(self.times(adjoint, leaf))
+
+    def publish(self, entry: Value, contribution: Value) -> Value:
+        return maximum(entry, contribution)
 
 
 class Residue(Arithmetic):
@@ -147,9 +153,6 @@ class Residue(Arithmetic):
 
     def reverse_times(self, adjoint: Number, other: Number) -> Number:
         return self.times(self.normalize(adjoint), other)
-
-    def publish(self, entry: Value, adjoint: Number, leaf: Number) -> Value:
-        return entry + adjoint[0]
 
     def normalize(self, a: Number) -> Number:
         return (a[0] - ir.math("rint", a[0] * self._inverse) * self._modulus,)
@@ -236,8 +239,8 @@ class Signed(Wide):
         top = maximum(maximum(a[1], b[1]), self.wide.lowest)
         return self.normalize((self.share(a, top) + self.share(b, top), top))
 
-    def publish(self, entry: Value, adjoint: Number, leaf: Number) -> Value:
-        return entry + self.wide.to_float(*adjoint)
+    def contribution(self, adjoint: Number, leaf: Number) -> Value:
+        return self.wide.to_float(*adjoint)
 
 
 class Relative(Signed):

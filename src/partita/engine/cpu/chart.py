@@ -122,13 +122,11 @@ class Chart:
             return
 
         def publish(old: Number, new: Number) -> Number:
-            return (
-                arithmetic.publish(old[0].to(arithmetic.element), new[: len(adjoint)], new[len(adjoint) :]),
-            )
+            return (arithmetic.publish(old[0].to(arithmetic.element), new[0]),)
 
         array, wanted = self.arrays[cell.table]
         with ir.when(wanted):
-            site.update([array], cell, adjoint + self.read(site, cell), publish)
+            site.update([array], cell, (arithmetic.contribution(adjoint, self.read(site, cell)),), publish)
 
 
 def fill(start: Pointer, size: Operand, value: Value) -> None:

@@ -54,9 +54,6 @@ class Flows(Wide):
     def reverse_divide(self, adjoint: Number, a: Number, b: Number) -> tuple[Number, Number]:
         return adjoint, tuple(-member for member in adjoint)
 
-    def publish(self, entry: Value, adjoint: Number, leaf: Number) -> Value:
-        return entry + adjoint[-1]
-
 
 class Covariance(Flows):
     """The mean of a sum over a derivation's parts, and its covariance with the use of each part.

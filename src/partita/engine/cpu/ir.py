@@ -6,7 +6,7 @@ loop. Scalars and SIMD vectors mix freely. Python's own `if`, classes and closur
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -152,6 +152,13 @@ def maximum(a: Operand, b: Operand) -> Value:
 def minimum(a: Operand, b: Operand) -> Value:
     a, b = align(a, b)
     return select(a < b, a, b)
+
+
+def vector(lanes: Sequence[Value]) -> Value:
+    result = ir.Constant(_type(lanes[0].element, len(lanes)), None)
+    for position, lane in enumerate(lanes):
+        result = emit().insert_element(result, lane.llvm, I32(position))
+    return Value(result)
 
 
 def first_lanes(count: Value, width: int) -> Value:

@@ -146,4 +146,4 @@ def _ranking_bytes(request: Request) -> int:
         round_up(Ranking.ENTRIES * 8 * request.count, _VECTOR_BYTES)
         if request.operation is Operation.BEST
         else 0
-    )  # type: ignore[no-any-return]
+    )

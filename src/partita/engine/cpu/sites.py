@@ -120,14 +120,13 @@ class Site:
             yield self.bind(step, value)
 
     def load(self, planes: Sequence[Plane], cell: Cell) -> Number:
-        """A cell's entries. Dead lanes hold anything if the planes are padded, and otherwise zero."""
+        """A cell's entries. Dead lanes hold anything if the planes are padded, else zero or a live entry."""
         access = Access.of(cell, self.axis)
         if access is Access.SCATTERED:
-            buffers = self._buffers([ir.constant(0, plane.start.element) for plane in planes])
-            for lane, site in self._lanes():
-                for buffer, entry in zip(buffers, site.load(planes, cell), strict=True):
-                    (buffer + lane).store(entry)
-            return tuple(buffer.load(self.width) for buffer in buffers)
+            lanes = [
+                self._lane(ir.minimum(lane, self.count - 1)).load(planes, cell) for lane in range(self.width)
+            ]
+            return tuple(map(ir.vector, zip(*lanes, strict=True)))
         width = self.width if access is Access.ADJACENT else 1
         indices = [index.evaluate(self) for index in cell.indices]
         return tuple(
@@ -141,9 +140,13 @@ class Site:
         """Replace a cell's entries by `combine(old, new)`. Lanes may share a cell only if they scatter."""
         access = Access.of(cell, self.axis)
         if access is Access.SCATTERED:
-            buffers = self._buffers(new)
-            for lane, site in self._lanes():
-                site.update(planes, cell, tuple((buffer + lane).load() for buffer in buffers), combine)
+            buffers = [Pointer.on_stack(value.element, self.width) for value in new]
+            for buffer, value in zip(buffers, new, strict=True):
+                buffer.store(value.splat(self.width))
+            for lane in ir.loop(0, self.count):
+                self._lane(lane).update(
+                    planes, cell, tuple((buffer + lane).load() for buffer in buffers), combine
+                )
             return
         old = self.load(planes, cell)
         indices = [index.evaluate(self) for index in cell.indices]
@@ -158,16 +161,9 @@ class Site:
     def live(self, value: Value, otherwise: Operand) -> Value:
         return value if self.mask is None else ir.select(self.mask, value, otherwise)
 
-    def _lanes(self) -> Iterator[tuple[Value, Site]]:
+    def _lane(self, lane: Value) -> Site:
         assert self.axis is not None
-        for lane in ir.loop(0, self.count):
-            yield lane, Site(self.values, self.arrays).bind(self.axis, self.value(self.axis) + lane)
-
-    def _buffers(self, contents: Sequence[Value]) -> list[Pointer]:
-        buffers = [Pointer.on_stack(value.element, self.width) for value in contents]
-        for buffer, value in zip(buffers, contents, strict=True):
-            buffer.store(value.splat(self.width))
-        return buffers
+        return Site(self.values, self.arrays).bind(self.axis, self.value(self.axis) + lane)
 
 
 def across_lanes(number: Number, combine: Callable[[Number, Number], Number]) -> Number:
