@@ -48,7 +48,9 @@ class RandomCircuit:
             else f"{kind} {'0 ' * (kind == 'O')}{len(rest)} {' '.join(map(str, rest))}"
             for kind, rest in self.nodes
         ]
-        return read_text(folder, "\n".join([f"nnf {len(lines)} 0 {self.num_vars}", *lines]), vtree=self.vtree)
+        return read_text(
+            folder, "\n".join([f"nnf {len(lines)} 0 {self.num_vars}", *lines, ""]), vtree=self.vtree
+        )
 
     def _shape(self, order):
         if len(order) == 1:

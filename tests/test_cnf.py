@@ -63,9 +63,14 @@ def test_projection_is_refused(tmp_path, line):
 
 
 def test_a_given_vtree_is_kept(tmp_path):
-    vtree = Vtree.balanced([3, 1, 4, 2])
-    f = read_text(tmp_path, "p cnf 4 2\n1 2 0\n-3 4 0", vtree=vtree).compile()
-    assert (f.vtree, f.count()) == (vtree, 9)
+    vtree, clauses = Vtree.balanced([3, 9, 1, 7, 4, 8, 2, 6, 5]), random_clauses(1, 9, 14)
+    text = "p cnf 9 14\n" + "".join(f"{' '.join(map(str, clause))} 0\n" for clause in clauses)
+    f = read_text(tmp_path, text, vtree=vtree).compile()
+    assert (f.vtree, f.count()) == (vtree, len(models_of(clauses, 9)))
+
+
+def test_cachets_complement_is_exact(tmp_path):
+    assert read_text(tmp_path, f"p cnf 1 0\nw 1 0.{'9' * 20}\n").compile().weights[1].tolist() == [1e-20]
 
 
 def test_min_fill_always_takes_a_vertex_of_least_fill():
@@ -118,7 +123,7 @@ class TestOtherCompilers:
     @pytest.mark.parametrize(
         ("code", "message"),
         [
-            ("sys.exit('out of luck')", "status 1: 'out of luck'"),
+            ("open('out', 'w').write('t 1 0'); sys.exit('out of luck')", "status 1: 'out of luck'"),
             ("open('out', 'w').write('o 1 0')", "cannot be read"),
         ],
     )

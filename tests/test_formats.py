@@ -1,6 +1,7 @@
 import gzip
 import itertools
 import math
+import os
 import pickle
 import random
 
@@ -49,7 +50,7 @@ AS_SAVED = {
     "no last newline": str.rstrip,
     "blank lines and tabs": lambda text: "\n" + text.replace(" ", " \t").replace("\n", " \n\n  "),
     "upper case": str.upper,
-    "title": lambda text: "My model, version 2\n\n" + text,
+    "title": lambda text: "My model, version 2\n20 variables\nw is the width\n\n" + text,
     "comments": lambda text: text.replace("\n", "\ncc caf\xe9 1 0\n").encode("latin-1"),
     "gzip": lambda text: gzip.compress(text.encode()),
 }
@@ -95,8 +96,6 @@ def test_a_file_cut_after_any_line_is_refused(tmp_path, name):
     for end in range(
         len(lines) - (name == "d4.nnf")
     ):  # nothing shows that d4's root lacks an arc to a constant
-        if name == "a.psdd" and end == 2:
-            continue  # one literal is a whole PSDD, and real headers cannot be trusted
         with pytest.raises(ValueError, match=name):
             read(tmp_path, name, "".join(lines[:end]))
 
@@ -150,6 +149,8 @@ def test_damaged_files_give_an_answer_or_a_value_error(tmp_path, name):
         (C2D.replace("A 2 0 1", "A 2 0 5"), "line 7: node 5 is not defined on an earlier line"),
         (C2D.replace("A 2 0 1", "A 3 0 1"), "line 7: expected 3 children"),
         (C2D.replace("nnf 7", "nnf 9"), "line 9: the file ends after 7 of the 9 nodes"),
+        ("nnf 13 2 12\n" + "L 1\n" * 11 + "L 2\nA 1 1", "line 14: .*nothing uses node 10"),
+        (PSDD[:-17], "line 6: the weights do not sum to one"),
         ("o 1 1 0", "line 1: .*certified"),
         (D4.replace("2 4 -2 0", "2 1 -2 0"), "cycle"),
         (D4.replace("2 4 -2 0", "2 9 -2 0"), "line 6: node 9 is not defined"),
@@ -188,6 +189,8 @@ def test_an_sdd_finds_its_vtree(tmp_path):
     (tmp_path / "m.vtree").write_text(VTREE)
     f = read_text(tmp_path, SDD, "m.sdd.gz")
     assert (f.vtree, f.is_structured, f.count()) == (Vtree.right_linear(4), True, 8)
+    with pytest.raises(ValueError, match="does not respect this vtree"):
+        read_text(tmp_path, SDD + "L 5 6 4\nD 6 0 1 0 5\n", vtree=Vtree.balanced(4))
     with pytest.raises(ValueError, match="the vtree has 4"):
         partita.read(tmp_path / "m.sdd.gz", num_vars=5)
 
@@ -198,6 +201,17 @@ def test_written_vtrees_are_read_by_libsdd(tmp_path, vtree):
     partita.write(vtree, tmp_path / "ours.vtree")
     sdd.Vtree.from_file(bytes(tmp_path / "ours.vtree")).save(bytes(tmp_path / "theirs.vtree"))
     assert partita.read(tmp_path / "theirs.vtree") == vtree != Vtree.balanced(6)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs /dev/fd and links")
+def test_reading_a_pipe_and_writing_through_a_link(tmp_path):
+    source, sink = os.pipe()
+    os.write(sink, C2D.encode())
+    os.close(sink)
+    (tmp_path / "link.nnf").symlink_to("target.nnf")
+    partita.write(partita.read(f"/dev/fd/{source}"), tmp_path / "link.nnf")
+    os.close(source)
+    assert partita.read(tmp_path / "target.nnf").count() == 8
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
@@ -218,7 +232,7 @@ class TestProbabilisticCircuits:
             return read_text(tmp_path, PSDD), torch.tensor([[0.6, 0], [0.04, 0.36]], dtype=torch.float64)
         table = 0.8 * torch.outer(*torch.tensor([[0.5, 0.25, 0.25], [0.81, 0.18, 0.01]], dtype=torch.float64))
         table[2, 1] += 0.2
-        return read_text(tmp_path, JPC + "S 7 0 1 6 3.0" * (request.param == "unnormalized")), table
+        return read_text(tmp_path, JPC + "S 7 0 1 6 3.0\n" * (request.param == "unnormalized")), table
 
     def test_log_prob_and_marginals(self, case):
         model, table = case

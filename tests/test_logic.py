@@ -99,7 +99,9 @@ def test_conditioning(case):
     f, models = case
     given = f.condition([1, -3])
     assert given.count() == int(((models[:, 0] == 1) & (models[:, 2] == 0)).sum())
-    assert given.is_structured == f.is_structured
+    assert given.weighted_count() == given.count()
+    kept = f.condition([1, -3], keep_vtree=f.is_structured)
+    assert (kept.is_structured, kept.literal_counts()) == (f.is_structured, given.literal_counts())
     assert f.condition([2, -2]).count() == 0
     assert f.condition([]).count() == len(models)
 
@@ -166,11 +168,40 @@ def test_log_prob_with_missing_values(tmp_path):
     )
 
 
+def test_the_log_of_a_tiny_count_has_a_gradient_in_float32(tmp_path):
+    f, weights = read_text(tmp_path, "nnf 0 0 100"), torch.full((100,), 0.01, requires_grad=True)
+    f.weighted_count(weights, weights).log().backward()
+    close(weights.grad, torch.full((100,), 100.0), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("pos", "neg", "expected"),
+    [([3, 4], [2, -6], 0), ([5, 3], [1, -15 + 2**-40], 15 * 2**40), ([1e-200, 1], [1e200, 0], 1)],
+)
+def test_all_marginals_when_the_count_cancels_or_a_quotient_underflows(tmp_path, pos, neg, expected):
+    f = read_text(tmp_path, "nnf 7 6 2\nL 1\nL -1\nL 2\nL -2\nA 2 0 2\nA 2 1 3\nO 1 2 4 5")
+    assert f.all_marginals(pos, neg).tolist() == pytest.approx([expected] * 2, rel=1e-12)
+
+
+@pytest.mark.usefixtures("backend")
+@pytest.mark.parametrize("last", [0, -1e9])
+def test_two_different_huge_masks(tmp_path, last):
+    """x1 xor x2 cannot avoid the first. The second, on x3, can be avoided or not."""
+    f = read_text(tmp_path, "nnf 7 6 3\nL 1\nL -1\nL 2\nL -2\nA 2 0 3\nA 2 1 2\nO 1 2 4 5")
+    lowest = torch.finfo(torch.float32).min
+    d = f.distribution(torch.tensor([lowest, lowest, -1e9]), torch.tensor([1.0, 0, last]))
+    chance, third = 1 / (1 + math.e), 0.5 if last else 0
+    close(d.marginals, torch.tensor([chance, 1 - chance, third]), 1e-6)
+    assert d.argmax[:2].tolist() == [0, 1]
+    assert d.log_prob(torch.tensor([1, 0, 0])).exp().item() == pytest.approx(chance * (1 - third))
+
+
 def test_semantic_loss(tmp_path):
     loss = partita.nn.SemanticLoss(read_text(tmp_path, X1_OR_X2), reduction="none")
     logits = torch.randn(5, 2, dtype=torch.float64, requires_grad=True)
     close(loss(logits), -(1 - (-logits).sigmoid().prod(1)).log())
     assert torch.autograd.gradcheck(loss, logits)
+    assert loss(torch.tensor([9.0, 9.0])).item() == pytest.approx((1 + math.exp(9)) ** -2, rel=1e-6, abs=0)
     close(loss(torch.tensor([[-1e4, -1e4], [inf, -inf]])), torch.tensor([1e4 - math.log(2), 0]), 1e-6)
 
 
@@ -234,6 +265,7 @@ def test_a_deep_circuit_needs_no_recursion(tmp_path):
     chain = "".join(f"L {v}\nA 2 {2 * (n - v) - 1} {2 * (n - v) - 2}\n" for v in range(n - 1, 0, -1))
     f = read_text(tmp_path, f"nnf 1 1 {n}\nL {n}\n{chain}", vtree=partita.Vtree.right_linear(n))
     assert (f.is_smooth, f.is_structured, f.smooth(keep_vtree=True).count()) == (True, True, 1)
+    assert f.condition([7]).smooth().num_edges <= f.num_edges
 
 
 @pytest.mark.parametrize("rank", [None, 1, 2, 3, 4])

@@ -50,15 +50,22 @@ def read(path: PathLike, vtree: Vtree | PathLike | None = None, num_vars: int | 
         model = ProbabilisticCircuit(
             (read_psdd if document.kind == "psdd" else read_jpc)(document), str(path)
         )
+        if not model.is_normalized and not document.body.text.endswith(b"\n"):
+            document.body.fail(
+                -1, "the weights do not sum to one, and the file ends in mid-line: it is cut short"
+            )
         if num_vars not in (None, model.num_vars):
             raise ValueError(
                 f"{path} has {model.num_vars} variables, but its vtree or num_vars says {num_vars}"
             )
         return model
     graph, lines = _logic_circuit(document, num_vars)
-    return LogicCircuit(
+    circuit = LogicCircuit(
         graph, Origin(str(path), f"assumed: {_PROMISED_BY[document.kind]} promises it", lines), vtree
     )
+    if document.kind == "sdd" and vtree is not None and not circuit.is_structured and circuit.is_decomposable:
+        raise ValueError(f"{path} does not respect this vtree: it needs the one that was saved with it")
+    return circuit
 
 
 def write(model: LogicCircuit | Vtree, path: PathLike) -> None:
@@ -75,9 +82,12 @@ def write(model: LogicCircuit | Vtree, path: PathLike) -> None:
     data = vtree_text(model) if isinstance(model, Vtree) else nnf.c2d_text(model.graph)
     if not path.parent.is_dir():
         raise FileNotFoundError(f"there is no folder {str(path.parent)!r} to write {path.name} in")
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder")
+    is_packed, path = path.suffix.lower() == ".gz", path.resolve()  # write through a link, not over it
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        partial.write_bytes(gzip.compress(data, 6, mtime=0) if path.suffix.lower() == ".gz" else data)
+        partial.write_bytes(gzip.compress(data, 6, mtime=0) if is_packed else data)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

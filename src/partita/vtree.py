@@ -103,7 +103,10 @@ class Vtree:
 
 
 def _order(variables: int | Sequence[int]) -> Array:
-    return np.arange(1, variables + 1) if isinstance(variables, int) else np.array(variables, np.int64)
+    order = np.asarray(variables)
+    if order.dtype.kind not in "iu" or order.ndim > 1:
+        raise ValueError(f"variables must be an integer or a list of integers, got {variables!r:.80}")
+    return order.astype(np.int64) if order.ndim else np.arange(1, order + 1)
 
 
 @jit

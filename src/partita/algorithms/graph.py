@@ -43,6 +43,10 @@ def spans(starts: Array, counts: Array) -> Array:
     return result
 
 
+def first_occurrences(values: Array) -> Array:
+    return values[np.sort(np.unique(values, return_index=True)[1])]
+
+
 def pruned(graph: Graph) -> tuple[Graph, Array]:
     """The gates that the root reaches, children first whatever their order was, and the old number of each."""
     gates = walk(graph)[0]
@@ -93,11 +97,14 @@ def _renumbered(graph: Graph, gates: Array) -> Graph:
     return Graph(graph.leaves, is_or, offsets, children, np.int64(number[graph.root]))  # type: ignore[arg-type]
 
 
-def simplified(graph: Graph, false_leaves: Array | None = None) -> tuple[Graph, Array]:
+def simplified(
+    graph: Graph, false_leaves: Array | None = None, true_leaves: Array | None = None
+) -> tuple[Graph, Array]:
     """`pruned`, with no constant but perhaps the root, and no gate of one child."""
     value = np.full(graph.leaves + len(graph.is_or) + 1, -1, np.int8)
-    if false_leaves is not None:
-        value[false_leaves] = 0
+    for constant, leaves in enumerate((false_leaves, true_leaves)):
+        if leaves is not None:
+            value[leaves] = constant
     return pruned(_fold(graph, value))
 
 

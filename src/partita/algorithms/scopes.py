@@ -24,14 +24,16 @@ class Gaps(NamedTuple):
     overlap: tuple[int, int] | None  # an AND gate, and a position that two of its children have
 
 
-def find_gaps(graph: Graph, positions: Array, size: int, hulls: bool = False, first: str = "overlap") -> Gaps:
+def find_gaps(
+    graph: Graph, positions: Array, size: int, hulls: bool = False, until_gap: bool = False
+) -> Gaps:
     """The gaps that keep a graph from being smooth over `size` positions. A leaf at position -1 has no scope.
 
     With `hulls`, each gate's scope is widened to a single run, in time linear in the graph. An OR's child then
     has at most two gaps, and those between an AND's children go to its first edge. That is right unless the
     widened scopes overlap, which they never do if the graph respects a vtree with this order.
 
-    The search ends at the `first` "overlap", or at the first "gap".
+    The search ends at the first overlap, or with `until_gap` at the first gap instead.
     """
     capacity = 8 * (len(graph.children) + graph.leaves + 1)  # pages that are never touched cost nothing
     while True:
@@ -40,7 +42,7 @@ def find_gaps(graph: Graph, positions: Array, size: int, hulls: bool = False, fi
             np.empty(capacity, np.int32),
             np.empty(capacity, np.int64),
         )
-        found, gate, position = _sweep(graph, positions, size, hulls, first == "gap", runs, edges, gaps)
+        found, gate, position = _sweep(graph, positions, size, hulls, until_gap, runs, edges, gaps)
         if found >= 0:
             overlap = (gate, position) if gate >= 0 else None
             return Gaps(edges[:found].copy(), gaps[:found] >> 32, gaps[:found] & _LOW, overlap)

@@ -6,7 +6,7 @@ In these graphs leaf v is variable v, counted from 0, and leaf `n + v` is its ne
 import numpy as np
 
 from partita import memory
-from partita.algorithms.graph import Array, Extension, Graph
+from partita.algorithms.graph import Array, Extension, Graph, first_occurrences, walk
 from partita.algorithms.range_sums import range_products
 from partita.algorithms.scopes import Gaps, find_gaps, hulls_of
 from partita.jit import jit
@@ -18,6 +18,11 @@ def positions_in(order: Array, graph: Graph) -> Array:
     positions = np.full(graph.leaves // 2, -1)
     positions[order] = np.arange(len(order))
     return np.tile(positions, 2)
+
+
+def variables_of(graph: Graph) -> Array:
+    """Those that the graph mentions, as a depth-first walk meets them."""
+    return first_occurrences(walk(graph)[1] % max(graph.leaves // 2, 1))
 
 
 def restricted(graph: Graph, order: Array, variables: Array) -> tuple[Graph, Array]:

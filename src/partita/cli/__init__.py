@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -12,7 +13,9 @@ _GIVEN = "evidence, such as 3 -7 (x3 is true and x7 false) or 3=1,7=0"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    # After a space, argparse does not take evidence such as "-1,2" for an option.
+    words = [" " * bool(re.match(r"-x?\d", word)) + word for word in (sys.argv[1:] if argv is None else argv)]
+    arguments = _parser().parse_args(words)
     try:
         import_module("partita.cli.demo" if arguments.command == "demo" else "partita.cli.queries").run(
             arguments

@@ -20,7 +20,7 @@ from partita.logic.probabilistic import ProbabilisticCircuit
 from partita.vtree import Vtree
 
 Result = dict[str, Any]
-_NO_MODEL = "no assignment with a non-zero weight satisfies the file and the evidence"
+_NO_MODEL = "no assignment satisfies the file and the evidence, or their weights total zero"
 
 
 def run(arguments: Namespace) -> None:
@@ -72,7 +72,7 @@ def _logical(model: LogicCircuit | CNF, evidence: dict[int, int], arguments: Nam
     circuit = model.compile(arguments.compiler, arguments.timeout) if isinstance(model, CNF) else model
     if evidence:
         circuit = circuit.condition(
-            [variable if state else -variable for variable, state in evidence.items()]
+            [v if state else -v for v, state in evidence.items()], getattr(arguments, "keep_vtree", False)
         )
     if arguments.command == "smooth":
         return _smooth(circuit, arguments)

@@ -34,7 +34,7 @@ class Call:
     program: str
     operation: Operation
     count: int
-    wanted: tuple[bool, ...]
+    wanted: tuple[int, ...]
     strict: bool
     backend: str
 
@@ -56,18 +56,8 @@ class Call:
         return value, *(array for array, want in zip(arrays, computed, strict=True) if want)
 
     def execute(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        run = execute if is_eager(*tensors) else operator
-        return tuple(
-            run(
-                tensors,
-                self.program,
-                self.operation,
-                self.count,
-                [*map(int, self.wanted)],
-                self.strict,
-                self.backend,
-            )
-        )
+        arguments = self.program, self.operation, self.count, [*map(int, self.wanted)], self.strict
+        return tuple((execute if is_eager(*tensors) else operator)(tensors, *arguments, self.backend))
 
     def spread(self, arrays: Sequence[Tensor | None]) -> Gradients:
         """One entry per input, from one per wanted input."""
@@ -79,27 +69,16 @@ def run(
     tensors: list[Tensor], program: str, operation: str, count: int, wanted: list[int], strict: bool
 ) -> tuple[Tensor, ...]:
     """The entry to the engine, in the plain types that a compiled graph can hold."""
-    return Call(program, Operation(operation), count, tuple(map(bool, wanted)), strict, backend.get())(
-        *tensors
-    )
+    return Call(program, Operation(operation), count, tuple(wanted), strict, backend.get())(*tensors)
 
 
-def _run_from_a_graph(
-    tensors: list[Tensor],
-    program: str,
-    operation: str,
-    count: int,
-    wanted: list[int],
-    strict: bool,
-    choice: str,
-) -> list[Tensor]:
+def _run_from_a_graph(tensors: list[Tensor], *arguments: Any) -> list[Tensor]:
     """An exported graph calls the operator itself, and must be differentiable too."""
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-        return list(
-            Call(program, Operation(operation), count, tuple(map(bool, wanted)), strict, choice)(*tensors)
-        )
+        program, operation, count, wanted, strict, choice = arguments
+        return list(Call(program, Operation(operation), count, tuple(wanted), strict, choice)(*tensors))
     with torch._C._AutoDispatchBelowAutograd():
-        return list(operator(tensors, program, operation, count, wanted, strict, choice))
+        return list(operator(tensors, *arguments))
 
 
 library.impl("run", _run_from_a_graph, "Autograd")
@@ -132,13 +111,8 @@ class _Transformable(torch.autograd.Function):
             more = _through_arrays(call, tensors, call.spread(cotangents))
             if _may_be_nan(value):
                 used = sum((c != 0).flatten(1).any(1) for c in cotangents if c is not None)
-                more = [
-                    None if m is None else m.masked_fill(_like(value.isnan() & (used == 0), m), 0)
-                    for m in more
-                ]
-            gradients = [
-                a if b is None else b if a is None else a + b for a, b in zip(gradients, more, strict=True)
-            ]
+                more = [m if m is None else _zeroed(m, value.isnan() & (used == 0)) for m in more]
+            gradients = list(map(_add, gradients, more))
         return None, *(gradient if need else None for gradient, need in zip(gradients, needed, strict=True))
 
 
@@ -176,12 +150,11 @@ def _through_value(
     cotangent = cotangent.to(tensors[0].dtype)
     gradients: Gradients = []
     for slope, need in zip(slopes, needed, strict=True):
-        gradient = None
-        if need and slope is not None:
-            gradient = _like(cotangent, slope) * (
-                slope if unused is None else slope.masked_fill(_like(unused, slope), 0)
-            )
-        gradients.append(gradient.sum(0) if gradient is not None and call.operation.traces else gradient)
+        if slope is None or not need:
+            gradients.append(None)
+            continue
+        gradient = _like(cotangent, slope) * (slope if unused is None else _zeroed(slope, unused))
+        gradients.append(gradient.sum(0) if call.operation.traces else gradient)
     return gradients
 
 
@@ -217,6 +190,16 @@ def _through_arrays(call: Call, tensors: Sequence[Tensor], cotangents: Gradients
 def _may_be_nan(value: Tensor) -> bool:
     """An undefined item that the loss leaves out must not reach parameters that it shares with others."""
     return not is_eager(value) or isnan(value.sum().item())
+
+
+def _add(a: Tensor | None, b: Tensor | None) -> Tensor | None:
+    if a is None or b is None:
+        return b if a is None else a
+    return a + b
+
+
+def _zeroed(array: Tensor, items: Tensor) -> Tensor:
+    return array.masked_fill(_like(items, array), 0)
 
 
 def _like(per_item: Tensor, array: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ that still does, and the difference is put back into the results that are scores
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, combinations, pairwise
 from math import inf, nan
 
 import numpy as np
@@ -16,42 +17,57 @@ from torch import Tensor
 from partita.engine.request import Operation, Request, Results, Status
 
 _ORDINARY = 2.0**20  # a score beyond this is a candidate for the mask
-_CANDIDATES = 8
+_CANDIDATES = 5
 
 
 @dataclass(frozen=True)
 class Reduction:
-    """`mask` is replaced by `smaller`, which has one entry per item."""
+    """Each of `masks`, from the largest down, is replaced by its row of `smaller`, which has an entry per item."""
 
-    mask: float
+    masks: tuple[float, ...]
     smaller: Tensor
 
     def apply(self, scores: Tensor) -> Tensor:
         """Any other huge score becomes NaN, which spoils the item only if the program reads it."""
-        others = torch.where(scores.isfinite() & (scores.abs() > _ORDINARY), nan, scores)
-        smaller = self.smaller.view(-1, *[1] * (scores.dim() - 1)).to(scores.dtype)
-        return torch.where(scores == self.mask, scores - scores.detach() + smaller, others)
+        reduced = torch.where(scores.isfinite() & (scores.abs() > _ORDINARY), nan, scores)
+        for mask, smaller in zip(self.masks, self.smaller.to(scores.dtype), strict=True):
+            shifted = scores - scores.detach() + smaller.view(-1, *[1] * (scores.dim() - 1))
+            reduced = torch.where(scores == mask, shifted, reduced)
+        return reduced
 
     def restore(self, totals: Tensor, trailing: int = 0) -> Tensor:
         """Sums of reduced scores as sums of the real ones. So many dimensions follow that of the items."""
-        smaller = self.smaller.view(-1, *[1] * trailing)
-        uses = torch.where(totals.isfinite(), totals.detach() / smaller, 0).round()
-        return (totals - uses * smaller + uses * self.mask).to(totals.dtype)
+        rest, huge = totals.double(), torch.zeros_like(totals, dtype=torch.float64)
+        for mask, smaller in zip(
+            self.masks, self.smaller.view(len(self.masks), -1, *[1] * trailing), strict=True
+        ):
+            uses = torch.where(rest.isfinite(), rest.detach() / smaller, 0).round()
+            rest, huge = rest - uses * smaller, huge + uses * mask
+        return (rest + huge).to(totals.dtype)
 
 
 def reductions(scores: Sequence[Tensor], degree: int) -> Iterator[Reduction]:
-    """One for each of the commonest huge scores. Which of them are live, only running the program tells."""
+    """One for each small set of the commonest huge scores in which each outweighs any sum of the next.
+
+    Which of them are live, only running the program tells.
+    """
     flat = torch.cat([tensor.detach().flatten(1) for tensor in scores], 1).double()
-    sizes = flat.abs()
+    sizes, step = flat.abs(), 2.0 ** (4 * max(degree, 1)).bit_length()
     largest = torch.nn.functional.pad(torch.where(sizes <= _ORDINARY, sizes, 0), (0, 1)).amax(1)
-    enough = (4 * degree * (largest + 32) + 2048).log2().ceil().exp2()
-    masks, counts = flat[(sizes > _ORDINARY) & (sizes < inf)].unique(return_counts=True)
-    for mask in masks[counts.argsort(descending=True)[:_CANDIDATES]].tolist():
-        yield Reduction(mask, enough.clamp(max=abs(mask)) * np.sign(mask))
+    enough = (step * (largest + 32) + 2048).log2().ceil().exp2()
+    values, counts = flat[(sizes > _ORDINARY) & (sizes < inf)].unique(return_counts=True)
+    candidates = sorted(values[counts.argsort(descending=True)[:_CANDIDATES]].tolist(), key=abs)
+    for masks in chain.from_iterable(combinations(candidates, size) for size in (1, 2, 3)):
+        if all(step * abs(a) <= abs(b) for a, b in pairwise(masks)):
+            rows = [
+                (enough * step**level).clamp(max=abs(mask)) * np.sign(mask)
+                for level, mask in enumerate(masks)
+            ]
+            yield Reduction(masks[::-1], torch.stack(rows[::-1]))
 
 
 def rerun_swamped(request: Request, results: Results, run: Callable[[Request], Results]) -> None:
-    """Improve the results of the items that are `SWAMPED` by one huge score. The others stay normalized."""
+    """Improve the results of the items that are `SWAMPED` by masks. The others stay normalized."""
     operation, items = request.operation, np.flatnonzero(results.status == Status.SWAMPED.value)
     rows, dim = torch.from_numpy(items), int(operation.traces)
     scores, integers, extras = (
@@ -69,12 +85,13 @@ def rerun_swamped(request: Request, results: Results, run: Callable[[Request], R
         reduced.check()
         return run(reduced)
 
+    pending = torch.ones(len(items), dtype=torch.bool, device=results.value.device)
     for reduction in reductions(scores + extras * is_kl, request.degree):
         better = attempt(reduction)
-        good = torch.from_numpy(better.status != Status.UNDEFINED.value).to(better.value.device)
+        good = pending & torch.from_numpy(better.status != Status.UNDEFINED.value).to(better.value.device)
         if is_kl:  # one that grows with the mask is huge itself, and needs no more digits
             good &= torch.isclose(
-                better.value, attempt(Reduction(reduction.mask, 2 * reduction.smaller)).value
+                better.value, attempt(Reduction(reduction.masks, 2 * reduction.smaller)).value
             )
         elif operation not in (Operation.ENTROPY, Operation.COVARIANCE):
             better.value = reduction.restore(better.value)
@@ -83,3 +100,6 @@ def rerun_swamped(request: Request, results: Results, run: Callable[[Request], R
                 if operation is Operation.MAX_MARGINALS and new is not better.value:
                     new = reduction.restore(new, new.dim() - 1)
                 old.movedim(dim, 0)[rows.to(good.device)[good]] = new.movedim(dim, 0)[good]
+        pending &= ~good
+        if not pending.any():
+            return

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -53,14 +52,15 @@ class Problem:
                 swamped & (log_z.abs() > 512 * SWAMPING) & log_z.isfinite(), swamped * 0, message
             )
         if swamped.any():
-            request = self._request()
+            full = self.expand(share.shape)
+            request = full._request()
             for reduction in huge_masks.reductions(request.scores, request.degree):
-                scores = [reduction.apply(s).view(*self.batch, *s.shape[1:]) for s in request.scores]
-                reduced = self.with_scores(scores)
+                scores = [reduction.apply(s).view(*full.batch, *s.shape[1:]) for s in request.scores]
+                reduced = full.with_scores(scores)
                 better = _difference(part(reduced), reduced.log_partition())
-                smaller = reduction.smaller.view(self.batch).expand_as(better).flatten()
-                better = replace(reduction, smaller=smaller).restore(better.flatten()).view_as(better)
+                better = reduction.restore(better.flatten()).view_as(better)
                 share = torch.where(swamped & ~better.isnan(), better, share)
+                swamped = swamped & better.isnan()
         return share
 
     def marginals(self) -> tuple[Tensor, Tensor]:

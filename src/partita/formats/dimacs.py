@@ -13,7 +13,7 @@ from partita.formats.header import Document
 from partita.formats.lines import NUMBERS, WORDS
 
 _DIRECTIVE = re.compile(
-    rb"^[ \t]*(?:(w|c[ \t]+p[ \t]+(?:weight|show))\b(.*)"
+    rb"^[ \t]*(?:(w(?=[ \t]+[-+\d])|c[ \t]+p[ \t]+(?:weight|show))\b(.*)"
     rb"|(c[ \t]+(?:weights|ind))[ \t]+([-+.\d].*)"  # only with a number, since these may begin a real comment
     rb"|c[ \t]+t[ \t]+(pw?mc)\b)",
     re.IGNORECASE | re.MULTILINE,
@@ -32,7 +32,9 @@ def read_dimacs(document: Document, num_vars: int | None) -> Formula:
     num_vars = document.variables(stated, num_vars)
     if (words := lines.are(WORDS)).any() and lines.source(end := int(words.argmax())).startswith("%"):
         lines = lines[:end]  # how SATLIB's files end
-    lines.require(lines.are(NUMBERS + "w"), "expected a clause or a weight")
+    lines.require(
+        lines.are(NUMBERS) | (lines.are("w") & lines.begin_with_integer()), "expected a clause or a weight"
+    )
     lines = lines[lines.are(NUMBERS)]
     fields = lines.rest(0)
     literals = lines.integers(fields, "a literal")
@@ -99,8 +101,10 @@ class _Directives:
         if lines[0].name == "weights":
             if len(lines[0].fields) != 2 * self._num_vars:
                 self._fail(lines[0], f"expected {2 * self._num_vars} weights, got {len(lines[0].fields)}")
-            return np.array([self._number(lines[0], field) for field in lines[0].fields]).reshape(-1, 2).T
-        given: dict[int, tuple[float, _Directive]] = {}
+            return (
+                np.array([self._number(lines[0], field) for field in lines[0].fields], float).reshape(-1, 2).T
+            )
+        given: dict[int, tuple[Decimal, _Directive]] = {}
         for line in lines:
             literal, weight = self._literal(line, line.fields[0]), self._number(line, line.fields[1])
             if given.setdefault(literal, (weight, line))[0] != weight:
@@ -126,7 +130,7 @@ class _Directives:
             self._fail(line, f"{field!r:.30} is not a literal of the variables 1 to {self._num_vars:,}")
         return int(field)
 
-    def _number(self, line: _Directive, field: str) -> float:
+    def _number(self, line: _Directive, field: str) -> Decimal:
         numerator, slash, denominator = field.partition("/")
         try:
             exact = Decimal(numerator) / Decimal(denominator) if slash else Decimal(numerator)
@@ -135,7 +139,7 @@ class _Directives:
             self._fail(line, f"{field!r:.30} is not a number or a fraction")
         if not math.isfinite(weight) or (weight == 0) != (exact == 0):
             self._fail(line, f"the weight {field:.30} does not fit in a float64")
-        return weight
+        return exact
 
     def _fail(self, line: _Directive, cause: str) -> NoReturn:
         lines = self._document.body

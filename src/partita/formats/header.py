@@ -4,6 +4,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from partita.algorithms.graph import Array
 from partita.errors import FormatError
 from partita.formats.lines import MAX_VARIABLES, NUMBERS, WORDS, Lines
 
@@ -34,6 +37,20 @@ class Document(NamedTuple):
                 -1, f"the file ends after {found:,} of the {promised:,} {what} that its header promises"
             )
 
+    def require_whole_last_line(self, names: Array, children: Array) -> None:
+        """A cut inside the last child's name leaves a well-formed line, and that child unused."""
+        lines = self.body
+        if len(lines) and lines.text[-1:].isdigit():
+            last, unused = (
+                lines.values[lines.start[-1] + lines.count[-1] - 1],
+                np.delete(names[:-1], children),
+            )
+            meant = [name for name in unused.tolist() if name != last and str(name).startswith(str(last))]
+            if meant:
+                lines.fail(
+                    -1, f"the file ends in mid-line, and nothing uses node {meant[0]}, so it is cut short"
+                )
+
     def variables(self, stated: int, given: int | None) -> int:
         """The user may add variables to those that the file states, but not take any away."""
         if stated > MAX_VARIABLES:
@@ -46,7 +63,11 @@ class Document(NamedTuple):
 def read_document(path: Path) -> Document:
     """Titles above the header are skipped, and so is stray text before it on its own line."""
     lines = Lines.read(path)
-    is_data = lines.begin_with_integer() & ~lines.are(WORDS + "c")
+    is_data = (
+        lines.begin_with_integer()
+        & lines.skip(lines.count > 1).begin_with_integer()
+        & ~lines.are(WORDS + "c")
+    )
     first = int(is_data.argmax()) if is_data.any() else len(lines)
     for row in reversed(range(max(first - 100, 0), first)):
         match = _HEADER.search(lines.source(row)[-200:])

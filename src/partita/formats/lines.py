@@ -7,6 +7,7 @@ import re
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from io import TextIOWrapper
 from pathlib import Path
 from typing import NoReturn
 
@@ -27,11 +28,10 @@ Cause = str | Callable[[int], str]
 
 def read_text(path: Path) -> bytes:
     """The file's text with "\\n" for every line end, unpacked if it is gzipped."""
-    with path.open("rb") as raw:
-        opener = gzip.open if raw.read(2) == b"\x1f\x8b" else open
     try:
-        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-            text: str = file.read(MAX_CHARACTERS + 1)
+        with path.open("rb") as raw:
+            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            text = TextIOWrapper(stream, encoding="utf-8-sig", errors="replace").read(MAX_CHARACTERS + 1)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise FormatError(f"{path}: the gzip data is damaged or cut short ({error})") from error
     if len(text) > MAX_CHARACTERS:

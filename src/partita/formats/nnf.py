@@ -44,6 +44,7 @@ def read_c2d(document: Document, num_vars: int | None) -> Circuit:
         parents,
     )
     document.require_all(len(lines), nodes, "nodes")
+    document.require_whole_last_line(np.arange(len(lines)), children)
     graph = Extension(leaves_only(2 * num_vars))
     graph.add(is_or, counts, node[children])
     root = node[-1] if len(lines) else graph.add(False, np.zeros(1), np.zeros(0))[0]  # dsharp's "true"
@@ -104,6 +105,7 @@ def read_sdd(document: Document, num_vars: int) -> Circuit:
     fields = decisions.rest(3)
     children = lines.find(names, decisions.integers(fields, "a node"), decisions, fields.rows)
     document.require_all(len(lines), max(document.sizes[0], 1), "nodes")
+    document.require_whole_last_line(names, children)
 
     graph, node = Extension(leaves_only(2 * num_vars)), np.empty(len(lines), np.int64)
     node[is_leaf] = _literals(leaves, 2, num_vars)

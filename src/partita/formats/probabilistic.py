@@ -77,7 +77,9 @@ def _coins(lines: Lines, index: int) -> tuple[Array, Array]:
 def _assemble(document: Document, inputs: list[_Inputs], sum_letter: str, arity: int) -> Circuit:
     """Each term of a sum lists `arity` nodes and a log-weight."""
     lines = document.body
-    document.require_all(len(lines), 1, "nodes")
+    document.require_all(
+        len(lines), min(max([1, *document.sizes]), 2), "or more nodes"
+    )  # real counts are far off
     names = lines.column(0, "the id")
     literals, indicators, products, sums = (lines[lines.are(letter)] for letter in "lip" + sum_letter)
     literals.require_fields(3, "L ID VTREE LITERAL")
@@ -115,6 +117,7 @@ def _assemble(document: Document, inputs: list[_Inputs], sum_letter: str, arity:
     summed = lines.find(names, sums.integers(terms[~is_weight], "a node"), sums, terms.rows[~is_weight])
     multiplied = lines.find(names, products.integers(listed, "a node"), products, listed.rows)
     used = np.bincount(np.concatenate([summed, multiplied]), minlength=len(lines)) > 0
+    document.require_whole_last_line(names, np.flatnonzero(used))
     is_gate = lines.are("p" + sum_letter)
     lines.require((used | (~is_gate & is_gate[-1]))[:-1], "nothing uses this node, so the file is cut short")
 

@@ -9,6 +9,7 @@ and subtracted at the stop, and one running sum gives each variable its total.
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from partita.algorithms.graph import Array, Extension, Graph
 from partita.algorithms.layering import layered
@@ -17,7 +18,7 @@ from partita.algorithms.smoothing import attach, distinct
 from partita.logic.evaluation import LOGIC, problem
 
 TOLERANCE = 1e-9  # the relative error, in any one marginal, up to which an item's answer is trusted
-_ROUNDING = 2.0**-52
+_ROUNDING, _TINY = 2.0**-52, 1e-290
 
 
 class GapCircuit:
@@ -38,19 +39,18 @@ class GapCircuit:
     def marginals(self, pos: Tensor, neg: Tensor) -> tuple[Tensor, Tensor]:
         """For rows of float64 weights: the marginals, and whether each row's can be trusted."""
         sums, n, added = pos + neg, pos.shape[1], len(self._start)
-        divisible = (sums.abs() > 1e-3 * (pos.abs() + neg.abs())) & sums.isfinite()
-        true, false = (
-            torch.nn.functional.pad(torch.where(divisible, w / sums, 1), (0, added), value=1)
-            for w in (pos, neg)
-        )
+        true, false = pos / sums, neg / sums
+        # With negative weights the count itself may cancel, and would magnify the rounding of these quotients.
+        divisible = (((true > _TINY) | (pos == 0)) & ((false > _TINY) | (neg == 0)) & (sums != 0)).all(1)
+        true, false = (pad(torch.where(divisible[:, None], w, 1), (0, added), value=1) for w in (true, false))
         slopes = problem(LOGIC, self._layers, pos.shape[:1], true, false).relative_gradient()
         masses, true = slopes[:, n:], true[:, :n]
         covered = self._running_sum((masses != 0).double(), -1) > 0
         missing = torch.where(covered, self._running_sum(masses, -1), 0)
         marginals = true * (slopes[:, :n] + missing)
         # All that was added or subtracted so far has left its rounding in the running sum.
-        error = covered * _ROUNDING * self._running_sum(masses.abs(), 1) * true.abs()
-        return marginals, (divisible & (error <= TOLERANCE * marginals.abs())).all(1)
+        error = covered * _ROUNDING * self._running_sum(masses, 1) * true
+        return marginals, divisible & (error <= TOLERANCE * marginals).all(1)
 
     def _running_sum(self, masses: Tensor, at_stop: int) -> Tensor:
         start, stop, position = (

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from partita import checks
 from partita.algorithms import smoothing
-from partita.algorithms.graph import Array, Graph, simplified, walk
+from partita.algorithms.graph import Array, Extension, Graph, first_occurrences, simplified
 from partita.algorithms.layering import Layers, layered
 from partita.algorithms.scopes import Gaps, find_gaps
 from partita.engine import Problem
@@ -82,7 +82,7 @@ class LogicCircuit:
         """Whether the children of each OR mention the same variables. The root need not mention them all."""
         positions = smoothing.positions_in(self._order_of(self.graph), self.graph)
         return bool(
-            (find_gaps(self.graph, positions, self.num_vars, first="gap").edge == self.num_edges).all()
+            (find_gaps(self.graph, positions, self.num_vars, until_gap=True).edge == self.num_edges).all()
         )
 
     @property
@@ -112,16 +112,28 @@ class LogicCircuit:
             raise ValueError(f"{gate} is an AND that does not split its variables in two as the vtree does")
         return self._derived(self._placement.smoothed(), self.vtree)
 
-    def condition(self, literals: Iterable[int]) -> LogicCircuit:
-        """The circuit whose models are this one's in which the literals hold: 3 for x3, and -3 for not x3."""
-        given = (
-            checks.integers("literals", list(literals) if isinstance(literals, Iterable) else literals)
-            .numpy()
-            .ravel()
-        )
+    def condition(self, literals: Iterable[int], keep_vtree: bool = False) -> LogicCircuit:
+        """The circuit whose models are this one's in which the literals hold: 3 for x3, and -3 for not x3.
+
+        With `keep_vtree` the result respects the vtree, at the cost of smoothing along it.
+        """
+        literals = list(literals) if isinstance(literals, Iterable) else literals
+        given = np.unique(checks.integers("literals", literals).numpy())
         checks.largest("the variables of literals", np.abs(given), 1, self.num_vars + 1)
-        smooth = self.smooth(keep_vtree=self.is_structured)
-        return self._derived(simplified(smooth.graph, leaves_of(-given, self.num_vars))[0], smooth.vtree)
+        true, false = leaves_of(given, self.num_vars), leaves_of(-given, self.num_vars)
+        if keep_vtree:
+            return self._derived(simplified(self.smooth(keep_vtree=True).graph, false)[0], self.vtree)
+        _ = self._gaps  # substitution could hide that the circuit is not decomposable
+        rest = Extension(simplified(self._simple[0], false, true)[0])
+        root = rest.add(False, np.array([len(true) + 1]), np.append(true, rest.graph.root))[0]
+        result = self._derived(
+            simplified(rest.finish(rest.graph.children, root), np.intersect1d(true, false))[0], None
+        )
+        fixed = np.isin(
+            self._order, np.abs(given) - 1
+        )  # with these last, a vtree's order still gives intervals
+        result._order = np.append(self._order[~fixed], self._order[fixed])
+        return result
 
     def count(self) -> int:
         """The number of models. It assumes `determinism`."""
@@ -200,8 +212,9 @@ class LogicCircuit:
         return checks.batch_shape(pos=pos.shape[:-1], neg=neg.shape[:-1]), checks.alike(pos=pos, neg=neg)
 
     def _weighted(self, pos: Any, neg: Any) -> Problem:
-        batch, weights = self._real_weights(pos, neg)
-        return problem(LOGIC, self.layers(), batch, *weights)
+        """In float64 throughout: a count's derivatives are as far beyond float32's range as it is."""
+        batch, (pos, neg) = self._real_weights(pos, neg)
+        return problem(LOGIC, self.layers(), batch, pos.double(), neg.double())
 
     def _derived(self, graph: Graph, vtree: Vtree | None) -> LogicCircuit:
         return LogicCircuit(graph, replace(self._origin, lines=None), vtree, self._weights)
@@ -209,9 +222,8 @@ class LogicCircuit:
     def _order_of(self, graph: Graph) -> Array:
         """The variables from 0, in an order in which each gate's tend to be adjacent."""
         if self.vtree is not None:
-            return np.append(self.vtree.order - 1, np.arange(self.vtree.num_vars, self.num_vars))
-        met = np.append(walk(graph)[1] % max(self.num_vars, 1), np.arange(self.num_vars))
-        return met[np.sort(np.unique(met, return_index=True)[1])]
+            return self.vtree.order - 1
+        return first_occurrences(np.append(smoothing.variables_of(graph), np.arange(self.num_vars)))
 
     @cached_property
     def _simple(self) -> tuple[Graph, Array]:
@@ -251,12 +263,10 @@ class LogicCircuit:
     @cached_property
     def _mentioned(self) -> Array:
         """The variables that integers must be counted over. If most are free, those are left to a shift."""
-        mentioned = np.unique(walk(self._simple[0])[1] % max(self.num_vars, 1))
-        return (
-            mentioned
-            if 2 * len(mentioned) < self.num_vars and self.is_decomposable
-            else np.arange(self.num_vars)
-        )
+        mentioned = smoothing.variables_of(self._simple[0])
+        if 2 * len(mentioned) < self.num_vars and self.is_decomposable:
+            return mentioned
+        return np.arange(self.num_vars)
 
     @cached_property
     def _counting(self) -> Problem:

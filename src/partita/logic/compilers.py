@@ -22,6 +22,7 @@ from partita.formats.nnf import read_c2d, read_d4, read_sdd
 from partita.formats.vtrees import read_vtree, vtree_text
 from partita.vtree import Vtree
 
+_SUCCESS = (0, 10, 20)  # the last two are how SAT solvers say satisfiable and unsatisfiable
 # The two generations of d4 take different options, and each refuses the other's.
 _OPTIONS = {
     "dsharp": [["-Fnnf", "out", "in.cnf"]],
@@ -47,14 +48,15 @@ def compile_formula(
         if vtree is not None:
             (folder / "in.vtree").write_bytes(vtree_text(vtree))
         for command in commands:
+            (folder / "out").unlink(missing_ok=True)
             status = _run(command, folder, deadline)
             if status is None:
                 others = ", or try d4, which reaches further" * (name != "d4")
                 raise CompileError(f"{name} did not finish in {timeout:g} s: allow it more time{others}")
-            if status >= 0 and (folder / "out").exists():
+            if status in _SUCCESS and (folder / "out").exists():
                 return *_result(folder, formula.num_vars, name), name
         last = (folder / "log").read_text(errors="replace").strip().rpartition("\n")[2]
-        raise CompileError(f"{name} wrote no circuit, and ended with status {status}: {last[-200:]!r}")
+        raise CompileError(f"{name} failed, or wrote no circuit, with status {status}: {last[-200:]!r}")
 
 
 def _commands(compiler: str) -> tuple[str, list[list[str]]]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from partita import checks
-from partita.algorithms.graph import walk
+from partita.algorithms.graph import first_occurrences, walk
 from partita.algorithms.layering import layered
 from partita.algorithms.scopes import find_gaps
 from partita.engine import Problem
@@ -37,6 +37,7 @@ class ProbabilisticCircuit:
         _check_scopes(circuit, name)
         self._layers = layered(graph)
         self.log_partition = float(self._given(None, None).log_partition())
+        self.is_normalized = abs(self.log_partition) <= _ROUNDED
         if self.log_partition == -math.inf:
             raise ValueError(f"{name} gives every assignment the probability 0")
 
@@ -45,7 +46,7 @@ class ProbabilisticCircuit:
 
     def log_prob(self, x: Any, observed: Tensor | None = None) -> Tensor:
         """The log-probability of the observed values. Unnormalized weights are divided by their total."""
-        total = self.log_partition if abs(self.log_partition) > _ROUNDED else 0.0
+        total = 0.0 if self.is_normalized else self.log_partition
         return (self._given(x, observed).log_partition() - total).clamp(max=0)
 
     def marginals(self, given: Any = None, observed: Tensor | None = None) -> Tensor:
@@ -101,8 +102,7 @@ def _check_scopes(circuit: Circuit, name: str) -> None:
     variable = np.append(
         np.repeat(np.arange(count), circuit.states.max()), np.full(len(circuit.log_weights), -1)
     )
-    met = variable[walk(graph)[1]]
-    order = met[np.sort(np.unique(met, return_index=True)[1])]
+    order = first_occurrences(variable[walk(graph)[1]])
     order = order[order >= 0]
     if len(order) < count:
         missing = np.setdiff1d(np.arange(count), order)[0] + 1

@@ -18,20 +18,27 @@ from pysdd.sdd import SddManager, Vtree
 from partita.algorithms.elimination import min_fill
 
 Clause = frozenset[int]
+Step = tuple[int, list[int], list[Clause]]  # names the conjunction of some earlier steps and some clauses
 T = TypeVar("T")
 _ORDERS, _ORDER_SECONDS = 16, 5.0  # how many orders to compare, unless that takes longer
 
 
 def main() -> None:
     header, *lines = Path("in.cnf").read_text().splitlines()
-    if Path("in.vtree").exists():
-        manager = SddManager.from_vtree(Vtree.from_file(b"in.vtree"))
-        root = manager.read_cnf_file(b"in.cnf")
-    else:
-        clauses = [frozenset(map(int, line.split()[:-1])) for line in lines]
-        manager, root = _compile(int(header.split()[2]), _propagated(clauses))
+    clauses = _propagated([frozenset(map(int, line.split()[:-1])) for line in lines])
+    vtree = Path("in.vtree")
+    steps = (
+        _along(vtree, clauses) if vtree.exists() else _by_elimination(vtree, int(header.split()[2]), clauses)
+    )
+    manager = SddManager.from_vtree(Vtree.from_file(bytes(vtree)))
+    compiled: dict[int, Any] = {}
+    for name, parts, own in steps:
+        below = _joined([manager.true(), *map(compiled.pop, parts)], and_)
+        compiled[name] = reduce(
+            and_, (reduce(or_, map(manager.literal, c)) for c in sorted(own, key=len)), below
+        )
     manager.vtree().save(b"out.vtree")
-    manager.save(b"out", root)
+    manager.save(b"out", *compiled.values())
 
 
 def _propagated(clauses: list[Clause]) -> list[Clause]:
@@ -52,25 +59,34 @@ def _propagated(clauses: list[Clause]) -> list[Clause]:
     return list(dict.fromkeys([*(frozenset([unit]) for unit in units), *map(frozenset, remaining.values())]))
 
 
-def _compile(num_vars: int, clauses: list[Clause]) -> tuple[Any, Any]:
+def _by_elimination(vtree: Path, num_vars: int, clauses: list[Clause]) -> list[Step]:
+    """Writes the vtree. A clause belongs to the first of its variables to be eliminated."""
     order = _best_order(num_vars, [[abs(literal) - 1 for literal in clause] for clause in clauses])
     rank = {vertex: place for place, (vertex, _) in enumerate(order)}
     below: dict[int, list[int]] = defaultdict(list)  # the elimination forest, whose roots are below -1
     for vertex, neighbours in order:
         below[min(neighbours, key=rank.__getitem__, default=-1)].append(vertex)
-    Path("made.vtree").write_text(_vtree_text(list(rank), below))
-    manager = SddManager.from_vtree(Vtree.from_file(b"made.vtree"))
-
+    vtree.write_text(_vtree_text(list(rank), below))
     buckets = defaultdict(list)
-    for clause in sorted(clauses, key=len):
+    for clause in clauses:
         buckets[min((abs(literal) - 1 for literal in clause), key=rank.__getitem__)].append(clause)
-    compiled: dict[int, Any] = {}
-    for vertex in [*rank, -1]:
-        parts = _joined([manager.true(), *map(compiled.pop, below[vertex])], and_)
-        compiled[vertex] = reduce(
-            and_, (reduce(or_, map(manager.literal, c)) for c in buckets[vertex]), parts
-        )
-    return manager, compiled[-1]
+    return [(vertex, below[vertex], buckets[vertex]) for vertex in [*rank, -1]]
+
+
+def _along(vtree: Path, clauses: list[Clause]) -> list[Step]:
+    """A clause belongs to the lowest node above its variables. Nodes are named in order from left to right."""
+    rows = [list(map(int, line.split()[1:])) for line in vtree.read_text().splitlines()[1:]]
+    leaves, children = (
+        {row[1]: row[0] for row in rows if len(row) == 2},
+        {row[0]: row[1:] for row in rows if len(row) == 3},
+    )
+    buckets = defaultdict(list)
+    for clause in clauses:
+        names, node = sorted(leaves[abs(literal)] for literal in clause), rows[-1][0]
+        while not names[0] <= node <= names[-1]:
+            node = children[node][node < names[0]]
+        buckets[node].append(clause)
+    return [(name, children.get(name, []), buckets[name]) for name, *_ in rows]
 
 
 def _best_order(num_vars: int, cliques: list[list[int]]) -> list[tuple[int, set[int]]]:

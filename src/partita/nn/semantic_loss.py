@@ -32,8 +32,9 @@ class SemanticLoss(nn.Module):
     def forward(self, logits: Tensor) -> Tensor:
         """`logits` is (..., n), column v for the variable v + 1."""
         logits = checks.scores("logits", logits, self.circuit.num_vars)
-        true, false = nn.functional.logsigmoid(logits), nn.functional.logsigmoid(-logits)
-        losses = (-self.circuit.distribution(true, false).log_partition).clamp(min=0)
+        # A small loss is the distance of a probability from one, for which float32 has no digits.
+        true, false = nn.functional.logsigmoid(logits.double()), nn.functional.logsigmoid(-logits.double())
+        losses = (-self.circuit.distribution(true, false).log_partition).clamp(min=0).to(logits.dtype)
         return (
             losses if self.reduction == "none" else losses.sum() if self.reduction == "sum" else losses.mean()
         )

@@ -19,9 +19,9 @@ def chosen(marks: Tensor) -> Tensor:
     return torch.where(found == 1, position, -1)
 
 
-def one_hot(name: str, choices: Any, present: Tensor, size: int) -> Tensor:
+def one_hot(name: str, values: Any, present: Tensor, size: int) -> Tensor:
     """Booleans with a last dimension of `size`, true at each choice that is present."""
-    choices = checks.integers(name, choices).to(present.device)
+    choices = checks.integers(name, values).to(present.device)
     checks.ends_with(name, choices, present.shape[-1])
     checks.batch_shape(**{"scores": present.shape[:-1], name: choices.shape[:-1]})
     choices = checks.within(name, torch.where(present, choices, 0), 0, size)

@@ -22,6 +22,8 @@ from partita.engine.program import Program
 from partita.engine.request import Array, HostScope, Operation, Request, Results, Status
 from partita.engine.rewrite import packed, stage_matrices
 
+Sizes = tuple[tuple[str, int], ...]  # the dimensions, and the largest of each integer
+
 _VECTOR_BYTES = 64  # the widest that any kernel uses
 _BYTES_PER_THREAD = 1 << 16  # a batch that touches less memory is done before a thread wakes
 _FEWEST_PACKED, _LARGEST_PACK = 3, 400 << 20  # items, and bytes of chart per thread
@@ -33,30 +35,31 @@ def run(request: Request) -> Results:
     large = any(prod(request.scores[position].shape[1:]) > _SMALL_MATRIX for position in program.matrices)
     short, long, sure = _variants(program, request.operation, first.dtype == torch.float32, large)
     sizes, threads = tuple(request.largest.values.items()), min(torch.get_num_threads(), request.items)
-    degrees = program.degree.evaluate(request.host)
-    if request.items == 1 or isinstance(degrees, int):
-        variant = long if degrees > NARROW_DEGREE else short
-        if _can_pack(request) and _chart_bytes(pack := _packed(variant), sizes) <= _LARGEST_PACK:
-            variant = pack
-        attempts = [(variant, np.arange(0, request.items, variant.pack))]
-    else:
-        queue = degrees.argsort()[::-1].copy()  # the longest first, so that no thread ends on one alone
-        split = np.count_nonzero(degrees > NARROW_DEGREE) if short != long else 0
-        attempts = [(long, queue[:split]), (short, queue[split:])]
-    chart = max(_chart_bytes(attempts[0][0], sizes), _chart_bytes(sure, sizes))
-    memory.require(
-        request.result_entries() * first.element_size() + threads * (chart + _ranking_bytes(request)), request
-    )
+    attempts = _attempts(request, short, long, sizes)
+    scratch = max(_chart_bytes(attempts[0][0], sizes), _chart_bytes(sure, sizes)) + _ranking_bytes(request)
+    memory.require(request.result_entries() * first.element_size() + threads * scratch, request)
 
     results = Results(*request.empty_results(), np.empty(request.items, np.int64))
     for variant, items in attempts:
-        if len(items):
-            _launch(variant, request, results, items, threads, _chart_bytes(variant, sizes))
-    if np.count_nonzero(results.status) and len(
-        items := np.flatnonzero(results.status == Status.INEXACT.value)
-    ):
-        _launch(sure, request, results, items, threads, _chart_bytes(sure, sizes))
+        _launch(variant, request, results, items, threads, sizes)
+    if np.count_nonzero(results.status):
+        _launch(
+            sure, request, results, np.flatnonzero(results.status == Status.INEXACT.value), threads, sizes
+        )
     return results
+
+
+def _attempts(request: Request, short: Variant, long: Variant, sizes: Sizes) -> list[tuple[Variant, Array]]:
+    """The kernels to try first, each with its queue of items or packs."""
+    degrees = request.program.degree.evaluate(request.host)
+    if request.items == 1 or isinstance(degrees, int):
+        variant = long if degrees > NARROW_DEGREE else short
+        if _can_pack(request) and _chart_bytes(_packed(variant), sizes) <= _LARGEST_PACK:
+            variant = _packed(variant)
+        return [(variant, np.arange(0, request.items, variant.pack))]
+    queue = degrees.argsort()[::-1].copy()  # the longest first, so that no thread ends on one alone
+    split = np.count_nonzero(degrees > NARROW_DEGREE) if short != long else 0
+    return [(long, queue[:split]), (short, queue[split:])]
 
 
 def _can_pack(request: Request) -> bool:
@@ -101,8 +104,11 @@ def _variants(
 
 
 def _launch(
-    variant: Variant, request: Request, results: Results, queue: Array, threads: int, chart: int
+    variant: Variant, request: Request, results: Results, queue: Array, threads: int, sizes: Sizes
 ) -> None:
+    if not len(queue):
+        return
+    chart = _chart_bytes(variant, sizes)
     per_thread = chart + _ranking_bytes(request)
     touched = len(queue) * (chart + request.scores[0].nbytes // request.items) * request.count
     threads = min(threads, len(queue), 1 + touched // _BYTES_PER_THREAD)
@@ -122,7 +128,7 @@ def _launch(
 
 
 @lru_cache(maxsize=4096)
-def _chart_bytes(variant: Variant, sizes: tuple[tuple[str, int], ...]) -> int:
+def _chart_bytes(variant: Variant, sizes: Sizes) -> int:
     arithmetic, entry = ARITHMETICS[variant.operation], 4 if variant.narrow else 8
     scope, width = HostScope(dict(sizes)), vector_bits() // 8 // entry
     places = place_tables(variant.program, scope, width, arithmetic)
@@ -142,8 +148,6 @@ def _with_adjacent_rows(tensor: Tensor) -> Tensor:
 
 
 def _ranking_bytes(request: Request) -> int:
-    return (
-        round_up(Ranking.ENTRIES * 8 * request.count, _VECTOR_BYTES)
-        if request.operation is Operation.BEST
-        else 0
-    )
+    if request.operation is not Operation.BEST:
+        return 0
+    return int(round_up(Ranking.ENTRIES * 8 * request.count, _VECTOR_BYTES))
