@@ -91,7 +91,7 @@ HEADLINE = [
 
 
 def every_query():
-    cases = [projective([50] * 32, query) for query in QUERIES]
+    cases = [projective([50] * 32, query) for query in QUERIES if query != "count"]  # no peer has it
     cases += [spans([50] * 32, query) for query in QUERIES]
     cases += [factored([100] * 32, query) for query in QUERIES if query not in ("count", "sample")]
     cases += [layer([100] * 32, query) for query in ("log_prob", "decode")]
