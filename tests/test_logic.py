@@ -35,6 +35,7 @@ class TestLogicDistribution(Suite):
     @pytest.fixture(autouse=True)
     def _circuits(self):
         self.circuits = {size: small_circuit(size)[0] for size in (1, 3, 4)}
+        self.circuits[self.size].layers()
 
     def shapes(self, size):
         return [(size,), (size,)]
@@ -205,9 +206,14 @@ def test_semantic_loss(tmp_path):
     close(loss(torch.tensor([[-1e4, -1e4], [inf, -inf]])), torch.tensor([1e4 - math.log(2), 0]), 1e-6)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="an older Dynamo cannot smooth as it traces")
 def test_a_circuit_may_first_be_used_in_a_compiled_function_or_for_inference(tmp_path):
     logits = torch.randn(5, 2, requires_grad=True)
-    compiled, inferred = (partita.nn.SemanticLoss(read_text(tmp_path, X1_OR_X2)) for _ in range(2))
+
+    def loss_of(f):
+        return lambda x: f.distribution(x, -x).log_partition.sum()
+
+    compiled, inferred = (loss_of(read_text(tmp_path, X1_OR_X2)) for _ in range(2))
     with torch.inference_mode():
         inferred(logits)
     losses = torch.compile(compiled, fullgraph=True, backend="aot_eager")(logits), inferred(logits)

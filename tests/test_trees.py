@@ -213,6 +213,7 @@ def test_bad_arguments(build, message):
         build()
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="an older Dynamo cannot trace `expand`")
 def test_one_compiled_graph_decodes_every_size():
     def decode(scores):
         return TreeCRF(scores).expand((2, len(scores))).decode()

@@ -200,7 +200,8 @@ class LogicCircuit:
 
     def layers(self) -> Layers:
         """The smoothed circuit as the engine runs it. It is built once."""
-        _prepare(self)
+        if "_layers" not in self.__dict__:
+            _prepare(self)
         return self._layers
 
     def _real_weights(self, pos: Any, neg: Any) -> tuple[tuple[int, ...], list[Tensor]]:
