@@ -165,9 +165,8 @@ class StructuredDistribution(Distribution):
         if not isinstance(semiring, Semiring):
             raise ValueError(f"semiring must be a partita.semirings.Semiring, got {type(semiring).__name__}")
         # The portable back end's loops depend on the lengths, so they cannot be traced.
-        value = (torch.compiler.disable(self._evaluate) if torch.compiler.is_compiling() else self._evaluate)(
-            semiring
-        )
+        run = torch.compiler.disable(self._evaluate) if torch.compiler.is_compiling() else self._evaluate
+        value: Tensor = run(semiring)
         return value.to(self._dtype) if value.is_floating_point() else value
 
     def decode(self) -> Any:
@@ -227,10 +226,8 @@ class StructuredDistribution(Distribution):
             raise ValueError(f"other must have the event shape {tuple(self.event_shape)}, got {other!r}")
         batch = checks.batch_shape(scores=self.batch_shape, other=other.batch_shape)
         mine, theirs = self._structures, other._structures
-        integers, message = (
-            list(mine.integers),
-            f"other must have the same {self._INTEGERS}: its structures differ",
-        )
+        integers = list(mine.integers)
+        message = f"other must have the same {self._INTEGERS}: its structures differ"
         for own, others in zip(mine.integers, theirs.integers if other._padded else (), strict=False):
             if any(
                 a != b and 1 not in (a, b) for a, b in zip(own.shape[::-1], others.shape[::-1], strict=False)

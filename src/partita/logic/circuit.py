@@ -126,12 +126,10 @@ class LogicCircuit:
         _ = self._gaps  # substitution could hide that the circuit is not decomposable
         rest = Extension(simplified(self._simple[0], false, true)[0])
         root = rest.add(False, np.array([len(true) + 1]), np.append(true, rest.graph.root))[0]
-        result = self._derived(
-            simplified(rest.finish(rest.graph.children, root), np.intersect1d(true, false))[0], None
-        )
-        fixed = np.isin(
-            self._order, np.abs(given) - 1
-        )  # with these last, a vtree's order still gives intervals
+        graph = rest.whole(rest.graph.children, root)
+        result = self._derived(simplified(graph, np.intersect1d(true, false))[0], None)
+        # With the fixed variables last, a vtree's order still gives intervals.
+        fixed = np.isin(self._order, np.abs(given) - 1)
         result._order = np.append(self._order[~fixed], self._order[fixed])
         return result
 

@@ -77,11 +77,9 @@ class ProbabilisticCircuit:
                 PROBABILISTIC, self._layers, (), weights.new_zeros(self.num_vars * self._width), weights
             )
         x = checks.reals("x", x, self.num_vars)
-        agrees = x.unsqueeze(-1) == torch.arange(self._width, device=x.device)
-        agrees &= (
-            torch.arange(self._width, device=x.device)
-            < torch.from_numpy(self._circuit.states).to(x.device)[:, None]
-        )
+        state = torch.arange(self._width, device=x.device)
+        exists = state < torch.from_numpy(self._circuit.states).to(x.device)[:, None]
+        agrees = (x.unsqueeze(-1) == state) & exists
         if observed is not None:
             observed = checks.booleans("observed", observed).to(x.device)
             checks.ends_with("observed", observed, self.num_vars)
