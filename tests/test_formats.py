@@ -259,6 +259,8 @@ class TestProbabilisticCircuits:
     def test_a_state_that_does_not_exist(self, case, value):
         with pytest.raises(ValueError, match=f"x must hold a state from 0 to . in column 1, got {value}"):
             case[0].log_prob([[0, 0], [0, value]])
+        with pytest.raises(ValueError, match="x must hold a state"):
+            torch.vmap(case[0].log_prob)(torch.tensor([[0, 0], [0, value]]))
 
 
 @pytest.mark.parametrize(

@@ -85,8 +85,11 @@ class ProbabilisticCircuit:
             checks.ends_with("observed", observed, self.num_vars)
             checks.batch_shape(x=x.shape[:-1], observed=observed.shape[:-1])
             agrees = agrees | ~observed.unsqueeze(-1)
-        if checks.is_eager(agrees) and not agrees.any(-1).all():
-            place = tuple((~agrees.any(-1)).nonzero()[0].tolist())
+        unknown = ~agrees.any(-1)
+        if not checks.is_eager(agrees):
+            agrees = checks.unless(unknown, agrees, "x must hold a state of each observed variable")
+        elif unknown.any():
+            place = tuple(unknown.nonzero()[0].tolist())
             value, states = x.expand(agrees.shape[:-1])[place].item(), self.num_states[place[-1]]
             raise ValueError(
                 f"x must hold a state from 0 to {states - 1} in column {place[-1]}, got {value:g}"
