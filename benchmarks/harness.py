@@ -7,12 +7,23 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
 THREADS = 2
 MARKER = "<!-- the benchmark writes everything below this line -->"
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+@dataclass
+class Contender:
+    """`run` is timed. `answer` turns its result into what all contenders must agree on."""
+
+    run: Callable
+    answer: Callable = lambda result: result
 
 
 def median_time(run, budget=0.7):
@@ -69,8 +80,14 @@ def machine():
     return f"Measured on {processor}, {THREADS} threads, {versions}."
 
 
+def published(name):
+    """The page's sections, by title."""
+    sections = re.split(r"\n(?=### )", (DOCS / name).read_text().split(MARKER)[1])[1:]
+    return {section.splitlines()[0].removeprefix("### "): section.strip() for section in sections}
+
+
 def publish(name, sections, where=None):
-    page = Path(__file__).parents[1] / "docs" / name
+    page = DOCS / name
     page.write_text(
         "\n\n".join([page.read_text().split(MARKER)[0] + MARKER, where or machine(), *sections]) + "\n"
     )

@@ -1,110 +1,72 @@
-"""Times every query of every structured model under awkward conditions, and writes docs/speed-sweep.md."""
+"""Times every query and command under awkward conditions, and writes docs/speed-sweep.md."""
 
 import argparse
-import random
 import re
+from importlib import import_module
 
-import torch
-from harness import THREADS, median_time, publish, table
+from harness import publish, published, table
+from sweeps.frame import COLUMNS
+from sweeps.timing import Timer
 
-import partita
-
-
-def plain(kind):
-    return lambda scores, lengths: kind(*scores, lengths=lengths)
-
-
-def together(kind):
-    return lambda scores, lengths: kind(tuple(scores), lengths)
-
-
-def ctc(scores, lengths):
-    return partita.CTC(*scores, torch.arange(scores[0].shape[1] // 5) % 28 + 1, lengths)
-
-
-# The usual length n, the shapes of the scores for a batch of b, and how to build the model.
-MODELS = {
-    "LinearChainCRF": (73, lambda b, n: [(b, n - 1, 19, 19)], plain(partita.LinearChainCRF)),
-    "FactoredChainCRF": (73, lambda b, n: [(b, n, 19), (19, 19)], plain(partita.FactoredChainCRF)),
-    "FactorialHMM": (73, lambda b, n: [(3, 5, 5), (b, n, 125), (3, 5)], plain(partita.FactorialHMM)),
-    "SemiMarkovCRF": (43, lambda b, n: [(b, n - 1, 7, 11, 11)], plain(partita.SemiMarkovCRF)),
-    "FactoredSemiMarkovCRF": (
-        73,
-        lambda b, n: [(b, n, 19), (19, 19), (7, 19)],
-        plain(partita.FactoredSemiMarkovCRF),
-    ),
-    "AlignmentCRF": (73, lambda b, n: [(b, n, n + 9, 3)], plain(partita.AlignmentCRF)),
-    "CTC": (173, lambda b, n: [(b, n, 29)], ctc),
-    "TreeCRF": (37, lambda b, n: [(b, n, n, 11)], plain(partita.TreeCRF)),
-    "SpanCFG": (17, lambda b, n: [(b, n, 13), (7, 20, 20), (7,)], together(partita.SpanCFG)),
-    "DependencyCRF": (37, lambda b, n: [(b, n, n)], plain(partita.DependencyCRF)),
-    "SiblingDependencyCRF": (27, lambda b, n: [(b, n, n), (b, n, n, n)], plain(partita.SiblingDependencyCRF)),
-    "NonProjectiveDependencyCRF": (37, lambda b, n: [(b, n, n)], plain(partita.NonProjectiveDependencyCRF)),
+PAGE = "speed-sweep.md"
+FAMILIES = {
+    "sequences": "Sequences",
+    "trees": "Trees and grammars",
+    "recurrences": "Users' recurrences",
+    "logic": "Logic circuits",
+    "networks": "Graphical models",
+    "circuits": "Tensorized circuits",
+    "tables": "Tables and pictures",
+    "commands": "Commands",
 }
-QUERIES = {
-    "log Z and gradient": lambda d, scores: torch.autograd.grad(d.log_partition.sum(), scores),
-    "entropy": lambda d, _: d.entropy,
-    "decode": lambda d, _: d.decode(),
-    "5 samples": lambda d, _: d.sample((5,)),
-    "top 5": lambda d, _: d.topk(5),
-}
-HEADER = [
-    "Model",
-    "Query",
-    "Tiny, ms",
-    "Usual, ms",
-    "Batch x 10",
-    "Length x 2",
-    "New lengths",
-    "float64",
-    "Peaked",
-    "One thread",
-]
-BATCH, BUDGET = 13, 0.03
 
 
-def seconds(
-    model, query, batch=BATCH, stretch=1.0, dtype=torch.float32, scale=1.0, ragged=False, threads=THREADS
-):
-    usual, shapes, build = MODELS[model]
-    size = max(5, round(usual * stretch))
-    scores = [scale * torch.randn(shape, dtype=dtype) for shape in shapes(batch, size)]
-    scores = [score.requires_grad_("gradient" in query) for score in scores]
+def section(family, only, columns, timer):
+    rows = [
+        row
+        for row in import_module(f"sweeps.{family}").rows()
+        if re.search(only, f"{row.subject}, {row.query}")
+    ]
+    columns = [column for column in columns if any(column in row.columns for row in rows)]
+    timed = []
 
-    def run():
-        lengths = [random.randint(size // 2, size) for _ in range(batch)] if ragged else None
-        return QUERIES[query](build(scores, lengths), scores)
+    def line(row):
+        cells = timer.cells(row, columns)
+        timed.extend(filter(None, cells.values()))
+        return [
+            row.subject,
+            row.query,
+            cells["Usual"].peer or "none",
+            *(str(cells.get(c) or "") for c in columns),
+        ]
 
-    torch.set_num_threads(threads)
-    run()
-    return median_time(run, BUDGET)
-
-
-def row(model, query):
-    usual = seconds(model, query)
-    changes = (
-        {"batch": 10 * BATCH},
-        {"stretch": 2},
-        {"ragged": True},
-        {"dtype": torch.float64},
-        {"scale": 100},
-        {"threads": 1},
+    text = table(FAMILIES[family], ["Model", "Query", "Peer", *columns], map(line, rows))
+    raced, gaps = sum(bool(cell.peer) for cell in timed), sum(cell.is_gap for cell in timed)
+    summary = (
+        f"Of {len(timed):,} timings, {raced:,} have a peer, and {gaps} of those are under twice its speed."
     )
-    factors = [f"{seconds(model, query, **change) / usual:.1f}" for change in changes]
-    return [model, query, f"{1e3 * seconds(model, query, 1, 0):.2f}", f"{1e3 * usual:.2f}", *factors]
+    print(summary)
+    return f"{text}\n\n{summary}"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("families", nargs="*", help=f"of {', '.join(FAMILIES)}; the others keep their tables")
     parser.add_argument(
-        "--only", default="", help="run just the models that match this pattern, and write nothing"
+        "--only", default="", help="run just the rows that match this pattern, and write nothing"
     )
-    only = parser.parse_args().only
-    torch.manual_seed(0)
-    rows = (row(model, query) for model in MODELS if re.search(only, model) for query in QUERIES)
-    section = table("Times, and their multiples under each change", HEADER, rows)
-    if not only:
-        publish("speed-sweep.md", [section])
+    parser.add_argument("--columns", default="", help="the same for columns")
+    parser.add_argument(
+        "--profile", action="store_true", help="read one thread's CPU time, and write nothing"
+    )
+    arguments = parser.parse_args()
+    columns = [column for column in COLUMNS if re.search(arguments.columns, column)]
+    timer = Timer(arguments.profile)
+    for family in arguments.families or FAMILIES:
+        text = section(family, arguments.only, columns, timer)
+        if not (arguments.only or arguments.columns or arguments.profile):
+            sections = published(PAGE) | {FAMILIES[family]: text}
+            publish(PAGE, [sections[title] for title in FAMILIES.values() if title in sections])
 
 
 if __name__ == "__main__":

@@ -1,25 +1,20 @@
 """The work that is timed: for each model, the same query asked of Partita and of each peer that has it.
 
-Each library gets the scores in its own layout, made before the clock starts. A contender's `run` is timed,
-construction included. Its `answer` turns the result into numbers that all contenders must agree on.
+Each library gets the scores in its own layout, made before the clock starts. Construction is timed.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
+from harness import Contender
 from peers import supar, torch_struct, torchcrf
 from torch.nn.functional import pad
 
 import partita
 
 K, DRAWS = 5, 10
-
-
-@dataclass
-class Contender:
-    run: Callable
-    answer: Callable
+ONLY_OURS = ("max_marginals", "exact_count")
 
 
 @dataclass
@@ -31,6 +26,9 @@ class Library:
     gold: object = None
     lacks: tuple = ()
     needs_grad: bool = True
+
+    def scale(self, factor):
+        self.leaves = [factor * leaf for leaf in self.leaves]
 
     def contender(self, query):
         if query in self.lacks:
@@ -64,15 +62,22 @@ class Library:
                 return d.sample((DRAWS,))
             case "log_partition":
                 return d.partition
-            case "decode":
-                return d.decode()
+            case "decode" | "exact_count" | "gumbel_crf":
+                return getattr(d, query)()
+            case "expectation":
+                return self.expectation(d, leaves[0].detach())
         return getattr(d, query)
 
     def log_prob(self, d):
         return d.log_prob(self.gold)
 
+    def expectation(self, d, values):
+        return d.expectation(values)
+
     def summary(self, query, result, scores):
         """Layouts differ, so arrays are compared through their products with the scores, item by item."""
+        if query in ONLY_OURS:
+            return result
         if query == "sample":
             return result.flatten(2).sum(-1)
         if query in ("argmax", "topk"):
@@ -84,20 +89,38 @@ class Partita(Library):
     def __init__(self, leaves, build, gold=None):
         super().__init__(leaves, build, gold, needs_grad=False)
 
+    def contender(self, query):
+        """A compact form is checked in the tests, and stands here for the score of the best structure."""
+        contender = super().contender(query)
+        if query == "decode":
+            contender.answer = lambda _: self.build(*self.leaves).max
+        return contender
+
 
 class TorchStruct(Library):
     def __init__(self, leaves, build, gold, lacks=()):
-        super().__init__(leaves, build, gold, ("decode", *lacks))
+        super().__init__(leaves, build, gold, (*ONLY_OURS, *lacks))
+
+    def ask(self, query, d, leaves, other):
+        return super().ask("argmax" if query == "decode" else query, d, leaves, other)
+
+    def summary(self, query, result, scores):
+        return super().summary("argmax" if query == "decode" else query, result, scores)
+
+    def expectation(self, d, values):
+        return (d.marginals * values).flatten(1).sum(1)
 
 
 class SuPar(Library):
     """It gives structures in a compact form, which its own `score` turns back into numbers."""
 
     def __init__(self, leaves, build, gold, lacks=(), best=None):
-        super().__init__(leaves, build, gold, ("count", "decode", "sample", *lacks))  # its sampler raises
+        absent = ("count", "sample", "gumbel_crf", "expectation")  # its sampler raises
+        super().__init__(leaves, build, gold, (*ONLY_OURS, *absent, *lacks))
         self.best = best or build
 
     def contender(self, query):
+        query = "argmax" if query == "decode" else query
         if query in ("max", "argmax", "kmax", "topk"):
             self.build = self.best
         return super().contender(query)
@@ -216,12 +239,16 @@ class Layer:
     """A module with pytorch-crf's interface."""
 
     def __init__(self, cls, scores, lengths, gold):
-        self.emissions, transitions, start, end = self.scores = scores
-        self.module, self.gold, self.lengths = cls(len(start), batch_first=True), gold, lengths
+        self.leaves, self.gold, self.lengths = scores, gold, lengths
+        self.module = cls(len(scores[1]), batch_first=True)
+        self.mask = torch.arange(scores[0].shape[1]) < lengths[:, None]
+        self.scale(1)
+
+    def scale(self, factor):
+        self.emissions, transitions, start, end = self.leaves = [factor * leaf for leaf in self.leaves]
         self.module.load_state_dict(
             {"transitions": transitions.T, "start_transitions": start, "end_transitions": end}
         )
-        self.mask = torch.arange(self.emissions.shape[1]) < lengths[:, None]
 
     def contender(self, query):
         leaves = [self.emissions.clone().requires_grad_(), *self.module.parameters()]
@@ -239,11 +266,11 @@ class Layer:
         return None
 
     def score(self, paths):
-        d = partita.FactoredChainCRF(*self.scores, self.lengths)
+        d = partita.FactoredChainCRF(*self.leaves, self.lengths)
         return d.log_prob([path + [0] * (self.mask.shape[1] - len(path)) for path in paths]) + d.log_partition
 
 
 def crf_layer(lengths, tags):
     libraries = factored_chain(lengths, tags)
     theirs = libraries["pytorch-crf"]
-    return libraries | {"Partita": Layer(partita.nn.CRF, theirs.scores, lengths, theirs.gold)}
+    return libraries | {"Partita": Layer(partita.nn.CRF, theirs.leaves, lengths, theirs.gold)}
