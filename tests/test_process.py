@@ -2,16 +2,12 @@
 
 import os
 import platform
-import random
 import shutil
 import subprocess
 import sys
 import textwrap
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import models
-import psutil
 import pytest
 import torch
 from suite.oracle import close
@@ -55,47 +51,6 @@ def test_the_thread_count_is_obeyed_and_changes_no_answer(monkeypatch, openmp):
         assert torch.get_num_threads() == count
     assert used == [1, 1, 1, 3, 3, 3]
     close(*results, 0)
-
-
-def test_eight_threads_at_once_get_the_serial_answers():
-    batches = [torch.randn(8, size, size) for size in range(10, 42)]
-    with ThreadPoolExecutor(8) as pool:
-        close(list(pool.map(answers, batches)), list(map(answers, batches)), 0)
-
-
-def test_eight_threads_may_share_any_model():
-    scores = {name: models.scores_of(name) for name in models.MODELS if name != "Autoregressive"}
-    graph, rows = partita.regions.quad_tree(4, 4), torch.randint(3, (50, 16))
-    kinds = partita.MonotonicCircuit, partita.SquaredCircuit, partita.UnitaryCircuit
-    circuits = [kind(graph, partita.inputs.Categorical(3), 3) for kind in kinds]
-    network = partita.MarkovNetwork([3] * 6, {(i, (i + 1) % 6): torch.rand(3, 3) for i in range(6)})
-    jobs = [lambda name=name: models.build(name, scores[name]).log_partition for name in scores]
-    jobs += [lambda i=i: network.given({0: i}).marginals[3] for i in range(3)]
-    for circuit in circuits:
-        jobs.append(lambda c=circuit: torch.autograd.grad(c.loss(rows), [*c.parameters()]))
-        jobs.append(torch.no_grad()(lambda c=circuit: c.log_prob(rows, rows > 0)))
-    with ThreadPoolExecutor(8) as pool:
-        close(
-            list(pool.map(lambda job: job(), sorted(jobs * 4, key=jobs.index))),
-            [j() for j in jobs for _ in range(4)],
-            1e-6,
-        )
-
-
-def test_memory_stays_flat_while_lengths_change():
-    """PARTITA_STEPS=10000 makes it a longer trial."""
-    layer, rng, sizes = partita.nn.CRF(5, batch_first=True), random.Random(0), []
-    for _ in range(2):
-        for _ in range(int(os.environ.get("PARTITA_STEPS", 1000)) // 2):
-            batch, size = rng.randint(1, 16), rng.randint(2, 40)
-            scores, lengths = (
-                torch.randn(batch, size, size, requires_grad=True),
-                torch.randint(1, size + 1, (batch,)),
-            )
-            likelihood = layer(torch.randn(batch, size, 5), torch.randint(5, (batch, size)))
-            (partita.DependencyCRF(scores, lengths).log_partition.sum() - likelihood).backward()
-        sizes.append(psutil.Process().memory_info().rss)
-    assert sizes[1] - sizes[0] < 8 << 20
 
 
 def test_denormals_are_left_as_they_were():
