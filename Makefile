@@ -21,9 +21,15 @@ lint: $(VENV)/installed
 bench: peers
 	$(BIN)/python benchmarks/structured.py $(if $(TREEBANK),--treebank "$(TREEBANK)")
 
-# Each benchmark that takes no data: bench-circuits, bench-grids, bench-spanning, bench-constraints, bench-sweep.
+# Each benchmark that takes no data: bench-circuits, bench-grids, bench-spanning, bench-constraints.
 bench-%: peers
 	$(BIN)/python benchmarks/$*.py
+
+# The sweep times a wheel, installed outside the checkout. FAMILIES="trees logic" reruns just those tables.
+bench-sweep: peers
+	site=$$(mktemp -d) && trap 'rm -rf "$$site"' EXIT && \
+	$(BIN)/pip install --quiet --no-deps --target "$$site" . && \
+	PYTHONPATH="$$site" $(BIN)/python benchmarks/sweep.py $(FAMILIES)
 
 # Pass SUPAR=path/to/checkout to time its semi-Markov model, which no release has.
 bench-grammars: peers
