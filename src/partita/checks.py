@@ -1,16 +1,16 @@
 """Checks on arguments. Each error names the argument, what came and what was expected."""
 
-import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from partita import devices
+from partita.bounds import between as between
+from partita.bounds import largest as largest
+from partita.bounds import positive as positive
 
 Lengths = Tensor | Sequence[int] | int | None
 
@@ -181,30 +181,3 @@ _library.define("unless(Tensor faults, Tensor tensor, str message) -> Tensor")
 _library.impl("unless", lambda *arguments: _raise_on(*arguments).clone(), "CompositeExplicitAutograd")
 torch.library.register_fake("partita_checks::unless", lambda _, tensor, __: tensor.clone(), lib=_library)
 torch.library.register_vmap("partita_checks::unless", _unless_mapped, lib=_library)
-
-
-def largest(name: str, array: NDArray[np.int64], start: int, stop: int) -> int:
-    """The largest entry, once all are known to lie in `range(start, stop)`."""
-    if not array.size:
-        return start
-    above_start = int((array - start if start else array).view(np.uint64).max())  # too low wraps to too high
-    if above_start >= stop - start:
-        outside = array[(array < start) | (array >= stop)]
-        raise ValueError(f"{name} must lie between {start} and {stop - 1}, got {outside[0]}")
-    return start + above_start
-
-
-def positive(name: str, value: int) -> int:
-    return between(name, value, 1)
-
-
-def between(name: str, value: int, low: int, high: float = math.inf) -> int:
-    if (
-        isinstance(value, bool | float)
-        or not isinstance(value, int | np.integer | Tensor)
-        or (isinstance(value, Tensor) and (value.numel() != 1 or value.is_floating_point()))
-        or not low <= value <= high
-    ):
-        expected = f"of at least {low}" if high == math.inf else f"from {low} to {high:,}"
-        raise ValueError(f"{name} must be an integer {expected}, got {value!r}")
-    return operator.index(value)

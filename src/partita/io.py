@@ -1,11 +1,16 @@
-"""Reads and writes circuits, vtrees, formulas and graphical models."""
+"""Reads and writes circuits, vtrees, formulas and graphical models.
+
+The models that need torch are imported for the files that hold them, since that takes a second.
+"""
+
+from __future__ import annotations
 
 import gzip
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from partita import checks
+from partita import bounds
 from partita.errors import FormatError
 from partita.formats import bif, nnf, uai
 from partita.formats.atomic import PathLike, replacing
@@ -14,11 +19,12 @@ from partita.formats.header import Document, read_document
 from partita.formats.lines import MAX_VARIABLES, read_text
 from partita.formats.probabilistic import read_jpc, read_psdd
 from partita.formats.vtrees import read_vtree, vtree_text
-from partita.graphical import BayesianNetwork, Estimate, MarkovNetwork, Posterior
 from partita.logic.circuit import LogicCircuit, Origin
 from partita.logic.cnf import CNF
-from partita.logic.probabilistic import ProbabilisticCircuit
 from partita.vtree import Vtree
+
+if TYPE_CHECKING:
+    from partita.graphical import Estimate, MarkovNetwork, Posterior
 
 _PROMISED_BY = {
     "nnf": "the d-DNNF format of c2d and dsharp",
@@ -36,7 +42,7 @@ def read(path: PathLike, vtree: Vtree | PathLike | None = None, num_vars: int | 
     dictionary of evidence, for a network's `given`.
     """
     path = Path(path)
-    num_vars = None if num_vars is None else checks.between("num_vars", num_vars, 0, MAX_VARIABLES)
+    num_vars = None if num_vars is None else bounds.between("num_vars", num_vars, 0, MAX_VARIABLES)
     if _suffix(path) == ".evid":
         return read_evidence(path)
     text = read_text(path)
@@ -59,6 +65,8 @@ def read(path: PathLike, vtree: Vtree | PathLike | None = None, num_vars: int | 
     if document.kind in ("cnf", "wcnf"):
         return CNF.from_file(read_dimacs(document, num_vars), str(path), vtree)
     if document.kind in ("psdd", "jpc"):
+        from partita.logic.probabilistic import ProbabilisticCircuit
+
         model = ProbabilisticCircuit(
             (read_psdd if document.kind == "psdd" else read_jpc)(document), str(path)
         )
@@ -91,9 +99,7 @@ def write(model: LogicCircuit | Vtree | Posterior | Estimate, path: PathLike) ->
     A network's answers are written as UAI's .MAR or .PR. The file appears whole or not at all.
     """
     path = Path(path)
-    if isinstance(model, Posterior | Estimate):
-        data = _answers_text(model, path)
-    elif isinstance(model, LogicCircuit | Vtree):
+    if isinstance(model, LogicCircuit | Vtree):
         suffix = ".vtree" if isinstance(model, Vtree) else ".nnf"
         if _suffix(path) != suffix:
             raise ValueError(
@@ -101,8 +107,7 @@ def write(model: LogicCircuit | Vtree | Posterior | Estimate, path: PathLike) ->
             )
         data = vtree_text(model) if isinstance(model, Vtree) else nnf.c2d_text(model.graph)
     else:
-        kinds = "a LogicCircuit or a Vtree can be written, or a network's Posterior or Estimate"
-        raise ValueError(f"only {kinds}, got {type(model).__name__}")
+        data = _answers_text(model, path)
     with replacing(path) as partial:
         partial.write_bytes(gzip.compress(data, 6, mtime=0) if path.suffix.lower() == ".gz" else data)
 
@@ -118,23 +123,31 @@ def _suffix(path: Path) -> str:
 
 def _network(path: Path, text: bytes) -> MarkovNetwork | None:
     start = (text if _suffix(path) in (".bif", ".uai") else text[:_SNIFFED]).decode(errors="ignore")
-    if bif.HEADER.search(start):
+    header = None if (is_bif := bif.HEADER.search(start)) else uai.HEADER.search(start)
+    if not is_bif and not header:
+        return None
+    from partita.graphical import BayesianNetwork, MarkovNetwork
+
+    if not header:
         tables = bif.read_bif(path, text.decode())
         try:
             return BayesianNetwork(tables.states, tables.factors)
         except ValueError as error:
             raise FormatError(f"{path}: {error}") from None
-    if header := uai.HEADER.search(start):
-        tables = uai.read_uai(path, text.decode(), header)
-        if tables.directed:
-            # The competitions' BAYES files may have evidence folded into their tables.
-            with suppress(ValueError):
-                return BayesianNetwork(tables.states, tables.factors)
-        return MarkovNetwork(tables.states, tables.factors)
-    return None
+    tables = uai.read_uai(path, text.decode(), header)
+    if tables.directed:
+        # The competitions' BAYES files may have evidence folded into their tables.
+        with suppress(ValueError):
+            return BayesianNetwork(tables.states, tables.factors)
+    return MarkovNetwork(tables.states, tables.factors)
 
 
 def _answers_text(answers: Posterior | Estimate, path: Path) -> bytes:
+    from partita.graphical import Estimate, Posterior
+
+    if not isinstance(answers, Posterior | Estimate):
+        kinds = "a LogicCircuit or a Vtree can be written, or a network's Posterior or Estimate"
+        raise ValueError(f"only {kinds}, got {type(answers).__name__}")
     if _suffix(path) not in (".mar", ".pr"):
         raise ValueError(f"a network's answers are written as .MAR or .PR, got {path.name!r}")
     if isinstance(answers, Posterior) and answers.batch_shape:
