@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from harness import THREADS, median_time, publish, race, table
 from peers import torch_struct
-from torch.nn.functional import pad
+from torch.nn.functional import embedding, pad
 
 import partita
 from partita.engine import Problem
@@ -149,21 +149,22 @@ def dense_segments(name, query, batch, size, longest, labels, target):
     return checked(name, ours, {"Torch-Struct": theirs}, target, answer)
 
 
-def factored_segments(name, query, batch, size, longest, labels, target):
-    """flash-semicrf takes running sums of the scores, and sums over a label before the first segment."""
+def segments_like_flash(tokens, transitions, durations, lengths=None):
+    """flash-semicrf sums over a label before the first segment."""
+    start = transitions.logsumexp(1)
+    return partita.FactoredSemiMarkovCRF(tokens, transitions, durations, start, lengths=lengths)
+
+
+def flash_segments(tokens, transitions, durations, lengths, semiring="log"):
     from flash_semicrf.streaming import semi_crf_streaming_forward
 
-    scores, lengths = (
-        leaves((batch, size, labels), (labels, labels), (longest, labels)),
-        torch.full((batch,), size),
-    )
+    sums, by_previous = pad(tokens.double().cumsum(1), (0, 0, 1, 0)), transitions.T.contiguous()
+    return semi_crf_streaming_forward(sums, by_previous, durations, lengths, len(durations), semiring)
 
-    def ours(tokens, transitions, durations):
-        return partita.FactoredSemiMarkovCRF(tokens, transitions, durations, transitions.logsumexp(1))
 
-    def flash(tokens, transitions, durations):
-        sums = pad(tokens.double().cumsum(1), (0, 0, 1, 0))
-        return semi_crf_streaming_forward(sums, transitions.T.contiguous(), durations, lengths, longest)
+def factored_segments(name, query, batch, size, longest, labels, target):
+    scores = leaves((batch, size, labels), (labels, labels), (longest, labels))
+    ours, flash = segments_like_flash, partial(flash_segments, lengths=torch.full((batch,), size))
 
     def supar(tokens, transitions, durations):
         """It takes a score for every span, so those that are too long are masked."""
@@ -183,14 +184,31 @@ def factored_segments(name, query, batch, size, longest, labels, target):
     return checked(name, ask(query, ours, scores), peers, target)
 
 
-def forward_loop(step, emitted, init):
+def forward_loop(step, emitted, init, lengths):
     """The forward algorithm on probabilities, normalized at each position."""
-    belief, total = init.exp(), 0
+    belief, scales = init.exp(), []
     for t, likelihoods in enumerate(emitted.exp().unbind(1)):
         belief = (step(belief) if t else belief) * likelihoods
-        scale = belief.sum(-1, keepdim=True)
-        belief, total = belief / scale, total + scale.log()
-    return total.squeeze(-1)
+        scales.append(belief.sum(-1, keepdim=True))
+        belief = belief / scales[-1]
+    logs = torch.cat(scales, 1).log()
+    return (logs if lengths is None else logs * (torch.arange(len(scales)) < lengths[:, None])).sum(1)
+
+
+def hmm_loop(transition, emission, init, symbols, lengths=None):
+    matrix = transition.exp().T
+    return forward_loop(lambda belief: belief @ matrix, embedding(symbols, emission), init, lengths)
+
+
+def factorial_loop(transition, emission, init, lengths=None):
+    matrices = transition.exp().unbind()
+
+    def step(belief):
+        for matrix in matrices:
+            belief = (belief.view(len(emission), len(matrix), -1).mT @ matrix.T).flatten(1)
+        return belief
+
+    return forward_loop(step, emission, reduce(torch.kron, init.exp()).log(), lengths)
 
 
 def against_loop(name, query, ours, theirs, scores):
@@ -205,29 +223,13 @@ def hmm(name, query, batch, size, states):
     tables = leaves((states, states), (100, states), (states,))
     scores = [table.detach().log_softmax(0).requires_grad_() for table in tables]
     symbols = torch.randint(100, (batch, size))
-
-    def theirs(transition, emission, init):
-        matrix = transition.exp().T
-        return forward_loop(
-            lambda belief: belief @ matrix, torch.nn.functional.embedding(symbols, emission), init
-        )
-
+    theirs = partial(hmm_loop, symbols=symbols)
     return against_loop(name, query, lambda *s: partita.HMM(*s, symbols).partition, theirs, scores)
 
 
 def factorial(name, query, batch, size, chains, states):
-    def theirs(transition, emission, init):
-        matrices = transition.exp().unbind()
-
-        def step(belief):
-            for matrix in matrices:
-                belief = (belief.view(batch, states, -1).mT @ matrix.T).flatten(1)
-            return belief
-
-        return forward_loop(step, emission, reduce(torch.kron, init.exp()).log())
-
     scores = leaves((chains, states, states), (batch, size, states**chains), (chains, states))
-    return against_loop(name, query, lambda *s: partita.FactorialHMM(*s).partition, theirs, scores)
+    return against_loop(name, query, lambda *s: partita.FactorialHMM(*s).partition, factorial_loop, scores)
 
 
 def scan(name, model, *shape):

@@ -84,17 +84,19 @@ def ask_synjax(query, build, scores):
     return lambda: jax.block_until_ready(compiled(array))
 
 
-def diagonal_loop(scores, reduce):
+def diagonal_loop(scores, reduce, lengths=None):
     """The same recurrence in torch, a diagonal at a time. Autograd through -inf would give NaN."""
     batch, rows, columns, _ = scores.shape
     outside = -1e30
     skewed = pad(scores, (0, 0, 0, rows), value=outside).flatten(1, 2)[:, : rows * (rows + columns - 1)]
     first, *diagonals = skewed.unflatten(1, (rows, -1)).unbind(2)
-    older, old = scores.new_full((batch, rows + 1), outside), pad(first[..., 1], (1, 0), value=outside)
+    chart = [scores.new_full((batch, rows + 1), outside), pad(first[..., 1], (1, 0), value=outside)]
     for moves in diagonals:
-        terms = torch.stack([old[:, 1:], older[:, :-1], old[:, :-1]], -1) + moves
-        older, old = old, pad(reduce(terms, -1), (1, 0), value=outside)
-    return old[:, -1]
+        terms = torch.stack([chart[-1][:, 1:], chart[-2][:, :-1], chart[-1][:, :-1]], -1) + moves
+        chart.append(pad(reduce(terms, -1), (1, 0), value=outside))
+    if lengths is None:
+        return chart[-1][:, -1]
+    return torch.stack(chart)[lengths + columns - 1, torch.arange(batch), lengths]
 
 
 def alignment(name, query, batch, size, target):

@@ -48,6 +48,8 @@ class Library:
         match query:
             case "loss and gradient":
                 return torch.autograd.grad(-self.log_prob(d).sum(), leaves)[0]
+            case "log_partition and gradient":
+                return torch.autograd.grad(self.ask("log_partition", d, leaves, other).sum(), leaves)[0]
             case "entropy and gradient":
                 return torch.autograd.grad(d.entropy.sum(), leaves)[0]
             case "gradient of marginals":
