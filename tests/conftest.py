@@ -1,10 +1,12 @@
 import os
+from importlib import import_module
 from importlib.util import find_spec
 
 import pytest
 import torch
 
 import partita
+from partita.jit import CHECKS_BOUNDS
 
 pytest.register_assert_rewrite(
     "suite", "suite.citizenship", "suite.numerics", "suite.queries", "suite.shapes"
@@ -65,6 +67,14 @@ def device(request):
     if request.config.getoption("device") != "cpu":
         torch.set_default_device(request.config.getoption("device"))
     return torch.empty(0).device
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _bounds_checks_in_the_interpreter():
+    with pytest.MonkeyPatch.context() as patch:
+        if CHECKS_BOUNDS and find_spec("triton"):
+            import_module("interpreter_bounds").install(patch)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,7 @@ import numba
 from numba.core.compiler_lock import global_compiler_lock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+CHECKS_BOUNDS = bool(getattr(numba.config, "BOUNDSCHECK"))  # noqa: B009 (set by `NUMBA_BOUNDSCHECK=1`)
 
 if hasattr(os, "register_at_fork"):
     # A child forked in the middle of another thread's compilation would inherit the lock held.
@@ -20,6 +21,8 @@ if hasattr(os, "register_at_fork"):
 
 
 def with_cache(decorator: Callable[..., Any], function: Callable[..., Any]) -> Any:
+    if CHECKS_BOUNDS:  # Numba files its cache by qualified name, and ignores this setting
+        function.__qualname__ += "_checked"
     try:
         return decorator(cache=True)(function)
     except (RuntimeError, OSError):  # no folder can be written

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from llvmlite import ir
@@ -49,11 +49,24 @@ class Target:
     """The `Language` of one processor."""
 
     builder: Any
+    argument: Any  # the kernel's
     features: frozenset[str]
 
     @property
     def vector_bits(self) -> int:
         return 512 if "+avx512f" in self.features else 256
+
+    def frame(self) -> Pointer:
+        """The array of int64 that the kernel was called with."""
+        return Pointer(self.argument, I64).view(I64)
+
+    def track(self, pointer: Pointer, size: int | None = None) -> Pointer:
+        """Meets the start of each array: of `size` entries on the stack, or else one of the caller's."""
+        return pointer
+
+    def goes_on(self, condition: Value) -> Any:
+        """Whether a loop with this condition takes another turn."""
+        return condition
 
     def constant(self, number: float, element: Type) -> Value:
         return constant(number, element)
@@ -85,12 +98,17 @@ class Target:
         return Value(call(name, mantissa.llvm.type, *operands))
 
 
+def _target() -> Target:
+    current: Target = language.get()
+    return current
+
+
 def emit() -> Any:
-    return language.get().builder
+    return _target().builder
 
 
 def lanes_of(element: Type) -> int:
-    return int(language.get().vector_bits) // element.bits
+    return _target().vector_bits // element.bits
 
 
 class Value(values.Value):
@@ -167,65 +185,101 @@ def call(name: str, result: Any, *arguments: Any) -> Any:
 
 @dataclass(frozen=True)
 class Pointer:
+    """For the sake of `checked`, only an array's start is made from an address. The rest derive from that."""
+
     llvm: Any
     element: Type
 
     @staticmethod
     def at(address: Value, element: Type) -> Pointer:
-        return Pointer(emit().inttoptr(address.llvm, _SCALARS[element].as_pointer()), element)
-
-    @staticmethod
-    def cast(llvm: Any, element: Type) -> Pointer:
-        return Pointer(emit().bitcast(llvm, _SCALARS[element].as_pointer()), element)
+        return _target().track(_at(address, element))
 
     @staticmethod
     def on_stack(element: Type, size: int) -> Pointer:
-        return Pointer(cgutils.alloca_once(emit(), _SCALARS[element], size), element)
+        return _target().track(allocate(element, size), size)
 
     def address(self) -> Value:
         return Value(emit().ptrtoint(self.llvm, _SCALARS[I64]))
 
     def __add__(self, offset: Operand) -> Pointer:
-        return Pointer(emit().gep(self.llvm, [constant(offset).llvm]), self.element)
+        return replace(self, llvm=emit().gep(self.llvm, [constant(offset).llvm]))
+
+    def part(self, number: Operand, size: Operand) -> Pointer:
+        """One of the arrays of `size` entries that lie in turn from here."""
+        return (self + number * size).limited(size)
+
+    def view(self, element: Type) -> Pointer:
+        return replace(self, llvm=emit().bitcast(self.llvm, _SCALARS[element].as_pointer()), element=element)
+
+    def either(self, condition: Value, other: Pointer) -> Pointer:
+        """This pointer if the condition holds, else the other."""
+        return replace(self, llvm=emit().select(condition.llvm, self.llvm, other.llvm))
+
+    def limited(self, size: Operand) -> Pointer:
+        """The start of an array of its own, of so many entries, within this one."""
+        return self
+
+    def spilling(self, width: int, mask: Value | None) -> Pointer:
+        """For a whole vector, whose lanes outside the mask may lie past the last limit."""
+        return self
 
     def load(self, width: int = 1, mask: Value | None = None) -> Value:
         """Lanes outside the mask are not touched, and read as zero."""
         if mask is None:
-            return Value(emit().load(self._as(width), align=4))
+            return Value(emit().load(self._reach(width), align=4))
         zero = constant(0, self.element, width)
         name = f"llvm.masked.load.{_mangle(zero)}.p0"
-        return Value(call(name, zero.llvm.type, self._as(width), _INT(4), mask.llvm, zero.llvm))
+        return Value(call(name, zero.llvm.type, self._reach(width, mask), _INT(4), mask.llvm, zero.llvm))
 
     def gather(self, offsets: Operand, mask: Value) -> Value:
         """The entry at each lane's offset, or zero outside the mask. A gather instruction takes twice as long."""
-        zero, addresses = Pointer.on_stack(self.element, 1), Pointer.on_stack(I64, mask.width)
+        zero, addresses = allocate(self.element, 1), allocate(I64, mask.width)
         zero.store(0)
-        wanted = self.address() + constant(offsets, I64, mask.width) * (self.element.bits // 8)
-        addresses.store(select(mask, wanted, zero.address()))
-        return vector(
-            [Pointer.at((addresses + lane).load(), self.element).load() for lane in range(mask.width)]
-        )
+        wanted = self.address() + constant(offsets, I64, mask.width) * self.element.bytes
+        addresses.store(select(self._reachable(wanted, mask), wanted, zero.address()))
+        return vector([_at((addresses + lane).load(), self.element).load() for lane in range(mask.width)])
 
     def store(self, value: Operand, mask: Value | None = None) -> None:
         value = constant(value, self.element, mask.width if mask is not None else 1).to(self.element)
         if mask is None:
-            emit().store(value.llvm, self._as(value.width), align=4)
+            emit().store(value.llvm, self._reach(value.width), align=4)
         else:
             name = f"llvm.masked.store.{_mangle(value)}.p0"
-            call(name, ir.VoidType(), value.llvm, self._as(value.width), _INT(4), mask.llvm)
+            call(name, ir.VoidType(), value.llvm, self._reach(value.width, mask), _INT(4), mask.llvm)
 
-    def prefetch(self) -> None:
-        """Begin to bring this place into the second-level cache. It need not exist."""
-        to_read, locality, is_data = _INT(0), _INT(2), _INT(1)
+    def prefetch(self, level: int = 2) -> None:
+        """Begin to bring this place into the cache of that level. It need not exist."""
+        to_read, locality, is_data = _INT(0), _INT(4 - level), _INT(1)
         address = emit().bitcast(self.llvm, ir.IntType(8).as_pointer())
         call("llvm.prefetch.p0", ir.VoidType(), address, to_read, locality, is_data)
 
     def increment(self) -> Value:
         """Add one atomically, and give the old value."""
-        return Value(emit().atomic_rmw("add", self.llvm, constant(1).llvm, "monotonic"))
+        return Value(emit().atomic_rmw("add", self._reach(), constant(1).llvm, "monotonic"))
 
-    def _as(self, width: int) -> Any:
+    def release(self, value: Value) -> None:
+        """Store atomically. A thread that can `acquire` the value sees all that this one wrote before."""
+        emit().store_atomic(value.llvm, self._reach(), "release", self.element.bytes)
+
+    def acquire(self) -> Value:
+        return Value(emit().load_atomic(self._reach(), "acquire", self.element.bytes))
+
+    def _reach(self, width: int = 1, mask: Value | None = None) -> Any:
+        """The operand of a load or a store of these lanes."""
         return emit().bitcast(self.llvm, _type(self.element, width).as_pointer())
+
+    def _reachable(self, addresses: Value, mask: Value) -> Any:
+        """The lanes of a gather that may be read."""
+        return mask
+
+
+def allocate(element: Type, size: int) -> Pointer:
+    """Room on the stack, whose bounds are never checked."""
+    return Pointer(cgutils.alloca_once(emit(), _SCALARS[element], size), element)
+
+
+def _at(address: Value, element: Type) -> Pointer:
+    return Pointer(emit().inttoptr(address.llvm, _SCALARS[element].as_pointer()), element)
 
 
 class Local:
@@ -253,7 +307,7 @@ def repeat(condition: Callable[[], Value]) -> Iterator[None]:
     test, body, end = (builder.append_basic_block() for _ in range(3))
     builder.branch(test)
     builder.position_at_end(test)
-    builder.cbranch(condition().llvm, body, end)
+    builder.cbranch(_target().goes_on(condition()).llvm, body, end)
     builder.position_at_end(body)
     yield
     builder.branch(test).set_metadata("llvm.loop", _rolled(builder.module))
@@ -272,7 +326,7 @@ def loop(start: Operand, stop: Operand, step: int = 1) -> Iterator[Value]:
 @contextmanager
 def denormals_flushed() -> Iterator[None]:
     """On x86, where arithmetic on denormal numbers can be many times slower, round them to zero."""
-    if "+sse2" not in language.get().features:
+    if "+sse2" not in _target().features:
         yield
         return
     saved, flushing = Pointer.on_stack(I32, 1), Pointer.on_stack(I32, 1)

@@ -10,9 +10,9 @@ import numba
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from partita.codegen import llvm
-from partita.codegen.values import I64, writing_in
-from partita.jit import with_cache
+from partita.codegen import checked, llvm
+from partita.codegen.values import writing_in
+from partita.jit import CHECKS_BOUNDS, with_cache
 
 _emitters: dict[str, Callable[[llvm.Pointer], None]] = {}
 
@@ -30,14 +30,17 @@ def compiled(name: str, emit: Callable[[llvm.Pointer], None], sources: Path) -> 
 
     # Numba files its cache by qualified name, and processes that write one file at once corrupt it.
     kernel.__qualname__ = name
-    return with_cache(partial(numba.cfunc, numba.void(numba.types.voidptr)), kernel)
+    function = with_cache(partial(numba.cfunc, numba.void(numba.types.voidptr)), kernel)
+    function.checks_bounds = CHECKS_BOUNDS
+    return function
 
 
 @intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
 def _emit(typing_context: Any, name: Any, frame: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        with writing_in(llvm.Target(builder, _features())):
-            _emitters[name.literal_value](llvm.Pointer.cast(arguments[1], I64))
+        target = (checked.Target if CHECKS_BOUNDS else llvm.Target)(builder, arguments[1], _features())
+        with writing_in(target):
+            _emitters[name.literal_value](target.frame())
         return context.get_dummy_value()
 
     return numba.void(name, frame), generate
@@ -45,7 +48,7 @@ def _emit(typing_context: Any, name: Any, frame: Any) -> Any:
 
 @cache
 def vector_bits() -> int:
-    return llvm.Target(None, _features()).vector_bits
+    return llvm.Target(None, None, _features()).vector_bits
 
 
 def _features() -> frozenset[str]:
@@ -55,8 +58,6 @@ def _features() -> frozenset[str]:
 @cache
 def _source_hash(folder: Path) -> str:
     """Numba notices edits only to this file."""
-    files = [
-        *(Path(__file__).with_name(name) for name in ("llvm.py", "values.py")),
-        *sorted(folder.rglob("*.py")),
-    ]
+    language = ["llvm.py", "values.py", *["checked.py", "extents.py"] * CHECKS_BOUNDS]
+    files = [*map(Path(__file__).with_name, language), *sorted(folder.rglob("*.py"))]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]

@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+from partita.codegen.extents import watched
+
 _openmp: Any = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 if _openmp:
     _openmp.argtypes, _openmp.restype = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint), None
@@ -27,8 +29,19 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_leave_openmp)
 
 
-def run_on_threads(kernel: Any, frame: int, threads: int) -> None:
-    """Call `kernel(frame)` on up to `threads` threads at once, with the GIL released."""
+def run_on_threads(kernel: Any, frame: int, threads: int, arrays: Any = ()) -> None:
+    """Call `kernel(frame)` on up to `threads` threads at once, with the GIL released.
+
+    A kernel with bounds checks may touch only `arrays`: tensors and buffers, the frame's among them.
+    """
+    if getattr(kernel, "checks_bounds", False):
+        with watched(kernel.__qualname__, frame, arrays) as header:
+            _run(kernel, header, threads)
+    else:
+        _run(kernel, frame, threads)
+
+
+def _run(kernel: Any, frame: int, threads: int) -> None:
     if threads == 1:
         kernel.ctypes(frame)
     elif _openmp:

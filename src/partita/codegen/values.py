@@ -21,6 +21,10 @@ class Type(Enum):
         return int(self.value.removeprefix("int").removeprefix("float"))
 
     @property
+    def bytes(self) -> int:
+        return self.bits // 8
+
+    @property
     def is_real(self) -> bool:
         return self.value.startswith("float")
 

@@ -149,10 +149,6 @@ def multiply(
             done.set(column + width * lanes)
 
 
-def either(condition: Value, first: Pointer, second: Pointer) -> Pointer:
-    return Pointer.at(llvm.select(condition, first.address(), second.address()), first.element)
-
-
 def clear(start: Pointer, size: Operand) -> None:
     lanes = llvm.lanes_of(start.element)
     for offset in loop(0, size, lanes):
@@ -161,10 +157,8 @@ def clear(start: Pointer, size: Operand) -> None:
 
 def prefetch(start: Pointer, size: Operand) -> None:
     """Ask for these reals' cache lines, which may lie anywhere."""
-    flag = ir.IntType(32)
     for offset in loop(0, size, 512 // start.element.bits):
-        line = llvm.emit().bitcast((start + offset).llvm, ir.IntType(8).as_pointer())
-        llvm.call("llvm.prefetch.p0", ir.VoidType(), line, flag(0), flag(3), flag(1))
+        (start + offset).prefetch(level=1)
 
 
 def add_to(place: Pointer, value: Value, mask: Value | None = None) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from partita.codegen import llvm
 from partita.codegen.llvm import F64, Local, Pointer, Value, loop, maximum, minimum, select, when
-from partita.dense.cpu.blocks import Block, across, across_each, add_to, clear, either, multiply, transposed
+from partita.dense.cpu.blocks import Block, across, across_each, add_to, clear, multiply, transposed
 from partita.dense.cpu.tile import Tile, Vectors
 from partita.dense.portable import MARGIN
 from partita.dense.schedule import Kind
@@ -64,7 +64,7 @@ class Forward:
         for number in loop(step.first_term, step.end_term):
             term, left, right = tile.term(number)
             tile.align(out.exponent, left, right)
-            product = Block(either(is_sum, tile.product, out.values.start), right.size)
+            product = Block(tile.product.either(is_sum, out.values.start), right.size)
             gain = Local(select(is_sum, llvm.constant(0, self._numbers.element), 1))
             for unit, column in tile.slices(term, left, right):
                 tile.form_product(product, left, right, unit)

@@ -112,7 +112,20 @@ def run(
         slots=steps.slots,
     )
     fields = np.array(frame, np.int64)
-    run_on_threads(_kernel(dtype, plan.kronecker), fields.ctypes.data, tiling.threads)
+    arrays = (
+        fields,
+        steps.steps,
+        steps.terms,
+        stacks,
+        tensors,
+        gradients,
+        codes,
+        values,
+        exponents,
+        cotangents,
+    )
+    kernel = _kernel(dtype, plan.kronecker)
+    run_on_threads(kernel, fields.ctypes.data, tiling.threads, (arrays, progress, workspace))
     return values, exponents, gradients
 
 

@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from partita.codegen import llvm
 from partita.codegen.llvm import F64, I64, Local, Pointer, Value, loop, select, when
-from partita.dense.cpu.blocks import Block, across, add_to, clear, either, multiply
+from partita.dense.cpu.blocks import Block, across, add_to, clear, multiply
 from partita.dense.cpu.tile import MAX_ROWS, Tile, Vectors
 from partita.dense.schedule import Kind, Mode
 
@@ -36,14 +36,12 @@ class Reverse:
                 self._add_to_table(out)
             self._wait()
             self._done.set(self._done.get() + 1)
-            llvm.emit().store_atomic(self._done.get().llvm, self._progress.llvm, "release", 8)
+            self._progress.release(self._done.get())
 
     def _wait(self) -> None:
         def is_blocked() -> Value:
             with when(self._ahead.get() <= self._done.get()):
-                self._ahead.set(
-                    Value(llvm.emit().load_atomic((self._progress + -PROGRESS_STRIDE).llvm, "acquire", 8))
-                )
+                self._ahead.set((self._progress + -PROGRESS_STRIDE).acquire())
             blocked: Value = self._ahead.get() <= self._done.get()
             return blocked
 
@@ -78,7 +76,7 @@ class Reverse:
             tile.align(top, left, right)
             self._begin(left, term.ends_left)
             self._begin(right, term.ends_right)
-            adjoints = Block(either(is_sum, tile.other_product, out.adjoints.start), right.size)
+            adjoints = Block(tile.other_product.either(is_sum, out.adjoints.start), right.size)
             for unit, column in tile.slices(term, left, right):
                 with when(is_sum & (stack.address > 0)):
                     product, sums = Block(tile.product, right.size), Block(tile.other_matrix, right.size)

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from partita.codegen import llvm, native
-from partita.codegen.llvm import Local, Operand, Pointer, Type, Value, loop, select, when
+from partita.codegen.llvm import I64, Local, Operand, Pointer, Type, Value, loop, select, when
 from partita.codegen.threads import run_on_threads
-from partita.dense.cpu.blocks import Block, Numbers, either, multiply, record, transposed
+from partita.dense.cpu.blocks import Block, Numbers, multiply, record, transposed
 from partita.dense.pages import Workspace
 
 _PADDING = 32  # entries, which is two of the longest registers
@@ -58,7 +58,7 @@ def launch(
     workspace = _workspace.take(threads * size)
     frame = Frame(0, 0, count, count // len(out), rows, terms, columns, bits, workspace.data_ptr(), size)
     fields = np.array([*frame, *[field for tensor in tensors for field in _stack(tensor)]], np.int64)
-    run_on_threads(kernel, fields.ctypes.data, threads)
+    run_on_threads(kernel, fields.ctypes.data, threads, (fields, workspace, tensors))
 
 
 def _stack(tensor: Tensor | None) -> Stack:
@@ -92,7 +92,7 @@ def compiled(name: str, parts: int, elements: list[Type], emit: Callable[[Item, 
                 Block(Pointer.at(s.address, element) + (group * s.stride + repeat * s.repeat_stride), *s[3:5])
                 for s, element in zip(stacks, elements, strict=True)
             ]
-            scratch = Scratch(numbers, frame.workspace + thread * frame.thread_size)
+            scratch = Scratch(numbers, Pointer.at(frame.workspace, I64).part(thread, frame.thread_size >> 3))
             emit(Item(frame, stacks, matrices, group > last_group.get()), scratch)
             last_group.set(group)
             number.set(next_item.increment())
@@ -103,14 +103,15 @@ def compiled(name: str, parts: int, elements: list[Type], emit: Callable[[Item, 
 class Scratch:
     """A thread's padded matrices. Shapes count entries, whether real or complex."""
 
-    def __init__(self, numbers: Numbers, address: Value) -> None:
-        self.numbers, self._free = numbers, Pointer.at(address, numbers.element)
+    def __init__(self, numbers: Numbers, memory: Pointer) -> None:
+        self.numbers, self._free = numbers, memory.view(numbers.element)
 
     def block(self, rows: Value, columns: Value) -> Block:
         """One more register in each row keeps the rows out of each other's cache sets."""
-        block = Block(self._free, self.numbers.padded(columns * self.numbers.parts) + self.numbers.lanes)
-        self._free = block.at((rows + 15) & -16)
-        return block
+        stride = self.numbers.padded(columns * self.numbers.parts) + self.numbers.lanes
+        start, size = self._free, ((rows + 15) & -16) * stride
+        self._free += size
+        return Block(start.limited(size), stride)
 
     def registers(self, rows: Value, columns: Value) -> Iterator[tuple[Value, Value, Value]]:
         for row in loop(0, rows):
@@ -155,7 +156,7 @@ class Scratch:
         sums = [self.block(rows, columns) for _ in range(numbers.parts)]
         padded = (rows + 7) & -8, terms, numbers.padded(columns * numbers.parts)
         for part in loop(0, numbers.parts):
-            out = Block(either(part > 0, sums[-1].start, sums[0].start), sums[0].row_stride)
+            out = Block(sums[-1].start.either(part > 0, sums[0].start), sums[0].row_stride)
             multiply(out, Block(a.at(0, part), a.row_stride, numbers.parts), b, padded)
         of_a, of_b = (llvm.constant(flag) > 0 for flag in conjugates)
         signs = select(of_b, numbers.conjugate(numbers.pattern(1)), numbers.pattern(1))

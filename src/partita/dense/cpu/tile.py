@@ -70,11 +70,10 @@ class Tile:
         self.live = minimum(frame.rows - self.first, frame.tile_rows)
         self.rows = numbers.padded(self.live)  # those past the live ones repeat the last
         product, matrix = frame.tile_rows * frame.vector_size, frame.vector_size * frame.vector_size
-        self.product = Pointer.at(frame.workspace, numbers.element) + place * frame.thread_size
-        self.other_product = self.product + product
-        self.matrix = self.other_product + product
-        self.other_matrix = self.matrix + matrix
-        self._slots = self.other_matrix + matrix
+        own = Pointer.at(frame.workspace, numbers.element).part(place, frame.thread_size)
+        self.product, self.other_product = (own.part(k, product) for k in range(2))
+        self.matrix, self.other_matrix = ((own + 2 * product).part(k, matrix) for k in range(2))
+        self._slots = own + 2 * (product + matrix)
         self.share = Pointer.on_stack(numbers.element, MAX_ROWS)
         self.codes = Pointer.on_stack(I64, MAX_ROWS)
 
@@ -83,11 +82,12 @@ class Tile:
         frame, step = self.frame, record(Step, self.frame.steps, number)
         reals, slot_size = step.width * self.numbers.parts, frame.tile_rows * (frame.vector_size + HEADER)
         size = self.numbers.padded(reals)
-        own = self._slots + select(frame.keeps_vectors > 0, frame.slots + number, step.slot) * slot_size
+        own = self._slots.part(select(frame.keeps_vectors > 0, frame.slots + number, step.slot), slot_size)
         values = Block(own + HEADER * frame.tile_rows, size)
-        adjoints = Block(self._slots + step.slot * slot_size, size)
-        exponent = Pointer.at((own + 2 * frame.tile_rows).address(), F64)
-        return Vectors(step, reals, size, values, adjoints, own, own + frame.tile_rows, exponent)
+        adjoints = Block(self._slots.part(step.slot, slot_size), size)
+        factor, doubt = (own.part(k, frame.tile_rows) for k in range(2))
+        exponent = (own + 2 * frame.tile_rows).view(F64).limited(frame.tile_rows)
+        return Vectors(step, reals, size, values, adjoints, factor, doubt, exponent)
 
     def term(self, number: Value) -> tuple[Term, Vectors, Vectors]:
         term = record(Term, self.frame.terms, number)

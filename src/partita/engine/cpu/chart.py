@@ -83,7 +83,7 @@ class Chart(chart.Chart[Site]):
         for table, places in place_tables(program, site, self.width, arithmetic):
             planes: list[Plane] = []
             for place in places:
-                planes[after_numbers:after_numbers] = place.planes(scratch)
+                planes[after_numbers:after_numbers] = place.planes(scratch.limited(place.size))
                 scratch += place.size
             tables[table] = Planes.of(planes, arithmetic)
         super().__init__(arithmetic, inputs, tables, lambda: Flag(self.width))

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from partita.codegen import llvm as ir
 from partita.codegen.llvm import F32, F64, I64, Local, Operand, Pointer, Type, Value, select, when
@@ -16,7 +16,7 @@ from partita.engine.cpu.products import ScaledGates, ScaledProduct, is_product
 from partita.engine.cpu.short_sums import gates_of
 from partita.engine.cpu.sites import Plane, Site
 from partita.engine.cpu.trace import Ranking, Sampler, trace
-from partita.engine.index import Variable
+from partita.engine.index import Index, Variable
 from partita.engine.kernels.arithmetic import Arithmetic, Number, Residue
 from partita.engine.kernels.chart import contiguous, unless_rejected
 from partita.engine.kernels.flows import Flows
@@ -51,11 +51,16 @@ class Variant(NamedTuple):
 class _Tensor:
     start: Pointer
     strides: list[Value]
+    shape: list[Any]  # an item's
 
     def item(self, item: Value, packed: bool = False) -> Plane:
         """One item's entries; if `packed`, with a first subscript that runs on over the next items."""
         inner: list[Operand] = [*self.strides[1:-1], 1] if self.strides[1:] else []
-        return Plane(self.start + item * self.strides[0], [self.strides[0], *inner] if packed else inner)
+        start = self.start + item * self.strides[0]
+        if packed:
+            return Plane(start, [self.strides[0], *inner])
+        last = sum((size - 1) * stride for size, stride in zip(self.shape, inner, strict=True))
+        return Plane(start.limited(last + 1), inner)
 
 
 class Kernel:
@@ -69,8 +74,9 @@ class Kernel:
         self.next_thread, self.next_item = frame, frame + 1
         fields: Iterator[Value] = ((frame + position).load() for position in range(2, 1 << 16))
 
-        def tensor(rank: int, element: Type) -> _Tensor:
-            return _Tensor(Pointer.at(next(fields), element), [next(fields) for _ in range(rank + 1)])
+        def tensor(shape: tuple[Index, ...], element: Type) -> _Tensor:
+            start, strides = Pointer.at(next(fields), element), [next(fields) for _ in range(len(shape) + 1)]
+            return _Tensor(start, strides, [size.evaluate(Site(self.dimensions, {})) for size in shape])
 
         self.queue, self.queued = Pointer.at(next(fields), I64), next(fields)
         self.scratch, self.scratch_bytes, self.chart_bytes = next(fields), next(fields), next(fields)
@@ -78,17 +84,17 @@ class Kernel:
         self.status, self.values = Pointer.at(next(fields), I64), Pointer.at(next(fields), F64)
         self.dimensions = {name: next(fields) for name in program.dimensions}
         self.arrays = {table: next(fields) for table in program.inputs}  # address 0 if it is not wanted
-        self.inputs = {table: [tensor(len(table.shape), self.stored)] for table in program.inputs}
-        self.integers = {spec.name: tensor(len(spec.shape), I64) for spec in program.integers}
+        self.inputs = {table: [tensor(table.shape, self.stored)] for table in program.inputs}
+        self.integers = {spec.name: tensor(spec.shape, I64) for spec in program.integers}
         if operation.takes_key:
-            self.keys = tensor(0, I64)
+            self.keys = tensor((), I64)
         for table in program.inputs[: operation.paired_inputs(program)]:
-            self.inputs[table].append(tensor(len(table.shape), self.stored))
+            self.inputs[table].append(tensor(table.shape, self.stored))
 
     def emit(self) -> None:
-        start = self.scratch + self.next_thread.increment() * self.scratch_bytes
-        scratch = Pointer.at(start, F32 if self.variant.narrow else F64)
-        products = {}
+        own = Pointer.at(self.scratch, I64).part(self.next_thread.increment(), self.scratch_bytes >> 3)
+        scratch, products = own.limited(self.chart_bytes >> 3).view(F32 if self.variant.narrow else F64), {}
+        self.spare = own + (self.chart_bytes >> 3)
         for group in self.variant.products:
             products[group] = ScaledProduct(group, Site(self.dimensions, {}), scratch)
             scratch = products[group].end
@@ -119,7 +125,7 @@ class Kernel:
         for row, root in self._roots(chart, site, item):
             (self.status + row).store(chart.status(root, rejected, mismarked, inexact))
             if self.operation.traces:
-                self._trace(chart, site, item, root, rejected, scratch.address() + self.chart_bytes)
+                self._trace(chart, site, item, root, rejected)
             else:
                 (self.values + row).store(unless_rejected(rejected, arithmetic.result(root), F64))
         if arithmetic.no_adjoint and not self.operation.traces:
@@ -146,12 +152,10 @@ class Kernel:
         for lane in site.each(self.lanes):
             yield item + sum(map(lane.value, self.lanes)), chart.read(lane, self.program.root)
 
-    def _trace(
-        self, chart: Chart, site: Site, item: Value, root: Number, rejected: Value, spare: Value
-    ) -> None:
+    def _trace(self, chart: Chart, site: Site, item: Value, root: Number, rejected: Value) -> None:
         chooser: Ranking | Sampler
         if self.operation is Operation.BEST:
-            chooser = Ranking(chart, spare, self.count, select(rejected, -inf, root[0]))
+            chooser = Ranking(chart, self.spare, self.count, select(rejected, -inf, root[0]))
         else:
             chooser = Sampler(chart, self.keys.item(item).start.load())
         for rank in ir.loop(0, self.count):
@@ -166,7 +170,7 @@ class Kernel:
         if self.variant.narrow:
             return Flows(F32)
         if self.operation is Operation.RESIDUE:
-            pack, moduli = self.variant.pack, self.keys.item(item).start
+            pack, moduli = self.variant.pack, self.keys.item(item, packed=True).start
             return Residue(
                 moduli.load(pack, ir.first_lanes(site.value(PACKED_ITEMS), pack) if pack > 1 else None)
             )
@@ -177,10 +181,11 @@ class Kernel:
         any_wanted = ir.constant(0, ir.BOOL)
         for table, address in self.arrays.items():
             strides, size = contiguous([extent.evaluate(site) for extent in table.shape])
-            start, wanted = Pointer.at(address, self.stored) + row * size, ~address.equals(0)
+            entries, wanted = site.value(PACKED_ITEMS) * size, ~address.equals(0)
+            start = (Pointer.at(address, self.stored) + row * size).limited(entries)
             chart.arrays[table] = Plane(start, [size, *strides] if self.lanes else strides), wanted
             with when(wanted):
-                fill(start, site.value(PACKED_ITEMS) * size, blank)
+                fill(start, entries, blank)
             any_wanted |= wanted
         return any_wanted
 

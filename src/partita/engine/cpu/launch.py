@@ -132,7 +132,8 @@ def launch(
     for tensor in tensors:
         fields += [tensor.data_ptr(), *tensor.stride()]
     frame = array("q", fields)
-    run_on_threads(_compiled(variant, kernel), frame.buffer_info()[0], threads)  # type: ignore[arg-type]
+    arrays = frame, queue, scratch, results.status, results.value, results.arrays, tensors
+    run_on_threads(_compiled(variant, kernel), frame.buffer_info()[0], threads, arrays)  # type: ignore[arg-type]
 
 
 @cache

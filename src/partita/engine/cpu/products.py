@@ -83,7 +83,7 @@ class ScaledProduct:
         self._across = [axis for axis in group.axes if axis not in self._rows.axes]
         buffers = []
         for size in workspace(group, site, self._width):
-            buffers.append(scratch)
+            buffers.append(scratch.limited(size))
             scratch += size
         self.end = scratch
         by_rows, by_columns, outer, *scales, sums, vectors, rests = buffers

@@ -34,6 +34,11 @@ class Plane:
             pointer += offset
         return pointer
 
+    def load(self, indices: Sequence[Operand], width: int, mask: Value | None) -> Value:
+        if self.padded and mask is not None:
+            return self.at(indices).spilling(width, mask).load(width)
+        return self.at(indices).load(width, mask)
+
     def gather(self, indices: Sequence[Any], mask: Value) -> Value:
         """For indices that differ from lane to lane."""
         return self.start.gather(sum(self._offsets(indices)), mask)
@@ -101,10 +106,7 @@ class Site:
             return tuple(map(ir.vector, zip(*lanes, strict=True)))
         width = self.width if access is Access.ADJACENT else 1
         indices = [index.evaluate(self) for index in cell.indices]
-        return tuple(
-            plane.at(indices).load(width, None if plane.padded or width == 1 else self.mask)
-            for plane in planes
-        )
+        return tuple(plane.load(indices, width, None if width == 1 else self.mask) for plane in planes)
 
     def store(self, planes: Sequence[Plane], cell: Cell, number: Number) -> None:
         self.update(planes, cell, number, lambda old, new: new)
@@ -129,7 +131,7 @@ class Site:
             if access is Access.UNIFORM:
                 plane.at(indices).store(after)
             elif plane.padded:
-                plane.at(indices).store(self.live(after, before))
+                plane.at(indices).spilling(self.width, self.mask).store(self.live(after, before))
             else:
                 plane.at(indices).store(after, self.mask)
 

@@ -123,11 +123,11 @@ class Ranking:
 
     ENTRIES = 5  # 8-byte entries of scratch memory for each of `count`
 
-    def __init__(self, chart: Chart, memory: Value, count: Value, best: Value) -> None:
+    def __init__(self, chart: Chart, memory: Pointer, count: Value, best: Value) -> None:
         self._chart, self._count = chart, count
-        self._scores = Pointer.at(memory, F64)
+        self._scores = memory.view(F64).limited(count)
         self._parents, self._choices, self._positions, self._pending = (
-            Pointer.at(memory, I64) + count * column for column in range(1, self.ENTRIES)
+            memory.part(column, count) for column in range(1, self.ENTRIES)
         )
         self._rank, self._choice, self._detours = Local(0), Local(0), Local(0)
         for rank in ir.loop(0, count):

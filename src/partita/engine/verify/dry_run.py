@@ -20,6 +20,7 @@ from partita import memory
 from partita.codegen import llvm as ir
 from partita.codegen import native
 from partita.codegen.llvm import I64, Local, Operand, Pointer, Value, select, when
+from partita.codegen.threads import run_on_threads
 from partita.engine.index import Index, Symbol, Variable
 from partita.engine.program import Block, Cell, Group, Integers, Loop, Program, Table
 from partita.engine.verify.expressions import unsigned_operands
@@ -66,7 +67,7 @@ def dry_run(
     for array, shape in zip(held, shapes, strict=True):
         fields += [array.ctypes.data if array.size else 0, *shape]
     frame = np.array(fields, np.int64)
-    _compiled(program).ctypes(frame.ctypes.data)
+    run_on_threads(_compiled(program), frame.ctypes.data, 1, (frame, report, held))
     degree, kind, group, subject, *indices = report.tolist()
     if not kind:
         return max(int(degree), 0)
@@ -92,7 +93,8 @@ class _Kernel:
         self._values = {name: next(fields) for name in _names(program)}
         self._arrays = {spec.name: spec for spec in program.integers}
         self._places = {
-            each: (next(fields), [next(fields) for _ in each.shape]) for each in subjects(program)
+            each: (Pointer.at(next(fields), I64), [next(fields) for _ in each.shape])
+            for each in subjects(program)
         }
         self._spare = Pointer.on_stack(I64, 2)  # stands in for what lies out of range
         self._failed, self._clock, self._group = Local(ir.constant(0, ir.BOOL)), Local(0), -1
@@ -115,7 +117,7 @@ class _Kernel:
 
     def lookup(self, array: str, indices: list[Operand]) -> Any:
         spec = self._arrays[array]
-        is_given = ~self._places[spec][0].equals(0)
+        is_given = ~self._places[spec][0].address().equals(0)
         return select(is_given, self._entry(spec, indices, 1).load(), spec.start.evaluate(self))
 
     def _run(self, block: Block) -> None:
@@ -195,8 +197,7 @@ class _Kernel:
         for index, size in zip(map(ir.constant, indices), shape, strict=True):
             outside, offset = outside | (index < 0) | (index >= size), offset * size + index
         self._fail(outside, kind, subject, indices)
-        address = select(outside | start.equals(0), self._spare.address(), start + offset * (8 * width))
-        return Pointer.at(address, I64)
+        return self._spare.either(outside | start.address().equals(0), start + offset * width)
 
     def _fail(self, condition: Value, kind: Kind, subject: Table | Integers, indices: list[Operand]) -> None:
         with when(condition & ~self._failed.get()):
