@@ -125,7 +125,7 @@ class Compilation:
 
 def operations(circuit, elements):
     """Elements; the operations that both methods share; and those that each spends on missing variables."""
-    gaps = circuit._gaps
+    gaps = circuit._analysis.gaps
     naive = 3 * int((gaps.stop - gaps.start).sum())
     return elements, 6 * elements, naive, 2 * len(gaps.edge) + 4 * circuit.num_vars
 

@@ -60,12 +60,12 @@ def circuit(graph, vtree):
 
 
 def naive_edges(f):
-    return int((f._gaps.stop - f._gaps.start).sum())
+    return int((f._analysis.gaps.stop - f._analysis.gaps.start).sum())
 
 
 def naive_smooth(f):
     """It is given the gaps by Partita's own linear-time search, on the clock, and does not sort its gates."""
-    graph, gaps, n = f._simple[0], f._gaps, f.num_vars
+    graph, gaps, n = f._analysis.simple, f._analysis.gaps, f.num_vars
     children = np.append(graph.children, graph.root)
     edges, which = np.unique(gaps.edge, return_inverse=True)
     first_free = graph.leaves + len(graph.is_or)
@@ -73,7 +73,9 @@ def naive_smooth(f):
     added = np.empty(len(children) - 1 + 2 * n + sizes.sum(), np.int32)
     _attach(added[len(children) - 1 + 2 * n :], children, gaps.edge, gaps.start, gaps.stop, first_free)
     children[edges] = first_free + n + np.arange(len(edges))
-    added[: len(children) - 1 + 2 * n] = np.append(children[:-1], np.stack([f._order, f._order + n], 1))
+    added[: len(children) - 1 + 2 * n] = np.append(
+        children[:-1], np.stack([f._analysis.order, f._analysis.order + n], 1)
+    )
     is_or = np.concatenate([graph.is_or, np.ones(n, bool), np.zeros(len(edges), bool)])
     counts = np.concatenate([np.diff(graph.offsets), np.full(n, 2), sizes])
     return make_graph(graph.leaves, is_or, counts, added, children[-1])

@@ -22,6 +22,11 @@ TIMED = ["sdd/c432.sdd", "sdd/seq_fun.sdd", "nnf_d4/auto1_d4.nnf", "sdd/road_r.s
 SMOOTHED = ["sdd/road_r.sdd", "sdd/c432.sdd", "sdd/seq_fun.sdd", "sdd/50-20-5.sdd"]
 COMPILED = ["c432.sdd", "seq_fun.sdd"]  # KLay takes minutes to compile for the others
 NAIVE_EDGES = 1 << 30
+D4_VARIABLES = {"auto1_d4.nnf": 2513, "aim711_d4.nnf": 1277}
+
+
+def read(path):
+    return partita.read(path, num_vars=D4_VARIABLES.get(path.name))
 
 
 def klay_circuit(path):
@@ -60,7 +65,7 @@ def pysdd_run(path, pos, neg, logs):
 def evaluation_rows(path, batch, logs):
     """Each variable's weights sum to one, since only then is KLay's value right on unsmooth circuits."""
     torch.manual_seed(0)
-    f = partita.read(path)
+    f = read(path)
     logits = torch.randn(batch, f.num_vars, dtype=torch.float32 if logs else torch.float64)
     pos, neg = (torch.nn.functional.logsigmoid(x) if logs else x.sigmoid() for x in (logits, -logits))
 
@@ -102,9 +107,9 @@ def evaluation_rows(path, batch, logs):
 
 def load_rows(path):
     def ours():
-        return partita.read(path).distribution().log_partition
+        return read(path).distribution().log_partition
 
-    torch.testing.assert_close(ours().item(), math.log(partita.read(path).count()))
+    torch.testing.assert_close(ours().item(), math.log(read(path).count()))
     own, peer = (
         median_time(ours, 3),
         median_time(lambda: klay_circuit(path).to_torch_module(compile=False), 3),
@@ -116,20 +121,20 @@ def smoothing_row(name, fresh, models):
     f, smooth = fresh(), fresh().smooth()
     assert smooth.is_smooth
     assert math.isclose(smooth.distribution().log_partition, math.log(models))
-    own, count = median_time(lambda: fresh().smooth()), len(f._gaps.edge)
+    own, count = median_time(lambda: fresh().smooth()), len(f._analysis.gaps.edge)
     cells = [
         name,
         f"{count:,}",
         f"{own * 1e3:,.1f}",
-        f"{(smooth.num_gates - f._simple[0].is_or.size) / max(count, 1):.1f}",
+        f"{(smooth.num_gates - f._analysis.simple.is_or.size) / max(count, 1):.1f}",
     ]
-    cells.append(f"{smooth.num_edges - f._simple[0].children.size:,}")
+    cells.append(f"{smooth.num_edges - f._analysis.simple.children.size:,}")
     if gaps.naive_edges(f) > NAIVE_EDGES:
         return [*cells, "does not fit", f"{gaps.naive_edges(f):,}"]
     naive = gaps.naive_smooth(f)
     if gaps.naive_edges(f) < 1 << 22:
         assert gaps.circuit(pruned(naive)[0], None).count() == models
-    edges, naive = len(naive.children) - f._simple[0].children.size, None
+    edges, naive = len(naive.children) - f._analysis.simple.children.size, None
     return [*cells, f"{median_time(lambda: gaps.naive_smooth(fresh())) * 1e3:,.1f}", f"{edges:,}"]
 
 

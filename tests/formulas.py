@@ -1,6 +1,7 @@
 """Small random circuits, written as files, with their models found by truth table."""
 
 import itertools
+import math
 import random
 
 import partita
@@ -39,7 +40,7 @@ class RandomCircuit:
             self._rows(self.shape, rows)
             self.vtree = partita.Vtree(*zip(*rows, strict=True))
         self._add("A", [self._over(self.shape)])
-        self.models = [x for x in itertools.product((0, 1), repeat=num_vars) if self._holds(x)]
+        self.models = [x for x in itertools.product((0, 1), repeat=num_vars) if self.proofs(x)]
 
     def read(self, folder):
         lines = [
@@ -100,10 +101,10 @@ class RandomCircuit:
         ]
         return self._add("A", sides)
 
-    def _holds(self, x):
+    def proofs(self, x):
         values = []
         for kind, rest in self.nodes:
-            combine = all if kind == "A" else any
+            combine = math.prod if kind == "A" else sum
             values.append(
                 x[abs(rest) - 1] == (rest > 0) if kind == "L" else combine(values[child] for child in rest)
             )

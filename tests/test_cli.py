@@ -36,7 +36,7 @@ def command(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("file", ["a.nnf", "d4.nnf --num-vars 4", "a.sdd", "a.cnf"])
 def test_queries_on_every_kind_of_formula(command, file):
     assert command(f"info {file} --json")["variables"] == 4
-    assert command(f"count {file}").startswith("count: 8\nvariables: 4\ndeterminism: assumed")
+    assert command(f"count {file}").startswith("count: 8\nvariables: 4\ndeterminism: proved")
     assert command(f"count {file} --given -2,x4=true --json")["count"] == "1"
     assert command(f"marginals {file} --given 1=0,4") == "1\t0\n2\t0.5\n3\t1\n4\t1\n"
     samples = command(f"sample {file} -n 50 --seed 1 --given -4 --json")["samples"]

@@ -177,7 +177,7 @@ def test_damaged_files_give_an_answer_or_a_value_error(tmp_path, name):
 )
 def test_malformed_files(tmp_path, text, message):
     with pytest.raises(FormatError, match=f"model.nnf.*{message}"):
-        read_text(tmp_path, text)
+        read_text(tmp_path, text, num_vars=4 if str(text).startswith("o ") else None)
 
 
 def test_headers_are_hints(tmp_path):

@@ -231,9 +231,9 @@ def test_a_circuit_may_first_be_used_in_a_compiled_function_or_for_inference(tmp
         ("nnf 7 6 1\nL 1\nL -1\nA 0\nO 0 0\nA 2 0 2\nA 2 1 3\nO 1 2 4 5", {}, 1),
         ("nnf 5 5 2\nL 1\nL 2\nO 0 0\nA 3 0 0 2\nO 0 2 1 3", {}, 2),  # the overlap lies in a false branch
         ("f 1 0", {"num_vars": 3}, 0),
-        ("t 1 0", {}, 1),
+        ("t 1 0", {"num_vars": 0}, 1),
         ("o 1 0\nt 2 0\n1 2 0", {"num_vars": 5}, 32),
-        ("o 1 0\nt 2 0\n1 2 -4 0", {}, 8),
+        ("o 1 0\nt 2 0\n1 2 -4 0", {"num_vars": 4}, 8),
         ("sdd 1\nT 0", {"num_vars": 3}, 8),
         ("sdd 1\nL 0 0 -2", {"vtree": partita.Vtree.balanced(3)}, 4),
         (X1_OR_X2, {}, 3),
@@ -334,11 +334,46 @@ def test_a_circuit_that_is_not_decomposable_is_refused(tmp_path):
             query()
 
 
-def test_a_count_that_shows_the_circuit_is_not_deterministic(tmp_path):
-    f = read_text(tmp_path, "nnf 2 3 1\nL 1\nO 0 3 0 0 0")
-    assert f.determinism == "assumed: the d-DNNF format of c2d and dsharp promises it"
-    with pytest.raises(ValueError, match="not deterministic"):
-        f.count()
+def test_a_d4_file_needs_its_number_of_variables(tmp_path):
+    with pytest.raises(ValueError, match=r"give num_vars.*in the circuit is 4"):
+        read_text(tmp_path, "o 1 0\nt 2 0\n1 2 -4 0")
+
+
+def test_a_circuit_that_counts_a_model_twice_is_refused_but_can_be_smoothed(tmp_path):
+    """Two terms of fifty literals each, which no random assignment satisfies together."""
+    terms = [f"A 50 {' '.join(map(str, range(first, first + 50)))}" for first in (0, 50)]
+    lines = ["nnf 103 0 100", *(f"L {v}" for v in range(1, 101)), *terms, "O 0 2 100 101"]
+    f = read_text(tmp_path, "\n".join(lines))
+    assert f.determinism.startswith("refuted: ")
+    for query in (f.count, f.weighted_count, f.all_marginals, f.distribution):
+        with pytest.raises(
+            ValueError, match=r"model.nnf, line 104: .* share a model, so .* not deterministic"
+        ):
+            query()
+    assert f.smooth().determinism.startswith("refuted: ")
+    assert f.condition([-1]).count() == 2**49
+
+
+def test_determinism_is_proved_or_refuted_only_when_that_is_true(tmp_path):
+    """One literal of a deterministic circuit is negated, which may or may not spoil it."""
+    verdicts = set()
+    for seed in range(60):
+        source = RandomCircuit(seed, 6, seed % 2)
+        place = source.rng.choice([i for i, (kind, _) in enumerate(source.nodes) if kind == "L"])
+        source.nodes[place] = "L", -source.nodes[place][1]
+        f, counts = source.read(tmp_path), [*map(source.proofs, itertools.product((0, 1), repeat=6))]
+        verdicts.add(verdict := f.determinism.partition(":")[0])
+        assert (verdict == "refuted") == (max(counts) > 1)
+        assert verdict == "refuted" or f.count() == sum(counts)
+    assert verdicts == {"proved", "refuted", "assumed"}
+
+
+def test_an_sdd_is_proved_deterministic_only_if_its_primes_are_a_partition(tmp_path):
+    text = "sdd 9\nF 0\nT 1\nL 2 0 1\nL 3 0 -1\nL 4 2 2\nL 5 2 -2\nL 6 4 3\n"
+    text += "D 7 1 2 2 4 3 0\nD 8 1 2 2 5 3 1\nD 9 3 2 7 6 8 1\n"
+    f = read_text(tmp_path, text, num_vars=3)
+    assert (f.determinism, f.smooth().determinism, f.condition([3]).determinism) == ("proved",) * 3
+    assert "line 11" in read_text(tmp_path, text.replace("2 5 3 1", "2 4 3 1"), num_vars=3).determinism
 
 
 def test_a_vtree_that_does_not_fit_costs_only_the_structure(tmp_path):

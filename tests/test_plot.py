@@ -7,7 +7,7 @@ import pytest
 import torch
 from matplotlib import pyplot
 from matplotlib.colors import to_hex
-from test_formats import D4, PSDD, VTREE
+from test_formats import C2D, PSDD, VTREE
 
 import partita
 from partita import extras, inputs, plot, regions
@@ -125,7 +125,7 @@ def test_bad_arguments():
 
 def test_the_command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    for name, text in {"a.nnf": D4, "a.vtree": VTREE, "p.psdd": PSDD, "input.svg": D4}.items():
+    for name, text in {"a.nnf": C2D, "a.vtree": VTREE, "p.psdd": PSDD, "input.svg": C2D}.items():
         (tmp_path / name).write_text(text)
     partita.save(partita.MonotonicCircuit(regions.chain(3), inputs.Categorical(2), 2), "m.partita")
     assert main(["draw", "a.nnf", "--smooth", "-o", "a.svg"]) == 0

@@ -38,8 +38,8 @@ def read(path: PathLike, vtree: Vtree | PathLike | None = None, num_vars: int | 
     """A `LogicCircuit`, `CNF`, `ProbabilisticCircuit`, `Vtree` or network, by the file's content. It may be gzipped.
 
     An .sdd file takes its variables from `vtree`, by default the .vtree file beside it. A d4 file does not say
-    how many variables there are: give `num_vars` if the highest ones may be free. A file named .evid gives a
-    dictionary of evidence, for a network's `given`.
+    how many variables there are: give `num_vars`. A file named .evid gives a dictionary
+    of evidence, for a network's `given`.
     """
     path = Path(path)
     num_vars = None if num_vars is None else bounds.between("num_vars", num_vars, 0, MAX_VARIABLES)

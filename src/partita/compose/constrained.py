@@ -46,6 +46,7 @@ class ConstrainedCircuit(torch.nn.Module):
             raise ValueError(
                 f"formula must have the circuit's {circuit.num_vars} variables, got {formula.num_vars}"
             )
+        formula.layers()  # refuses one that is not decomposable or not deterministic
         self.circuit, self.formula, tree = circuit, formula, Tree(circuit)
         layers = decisions(formula.graph, tree.vtree)
         self._product = (

@@ -52,7 +52,7 @@ def read_c2d(document: Document, num_vars: int | None) -> Circuit:
 
 
 def read_d4(document: Document, num_vars: int | None) -> Circuit:
-    """The file does not say how many variables there are: by default, up to the highest that it mentions."""
+    """The file does not say how many variables there are, and each free one doubles the count."""
     lines = document.body
     lines.require(lines.are("oatf" + NUMBERS), "expected a node (o, a, t or f) or an arc")
     is_arc = lines.are(NUMBERS)
@@ -68,7 +68,11 @@ def read_d4(document: Document, num_vars: int | None) -> Circuit:
     fields = arcs.rest(2, drop=1)
     literals = arcs.integers(fields, "a literal")
     arcs.require_variables(np.abs(literals), MAX_VARIABLES if num_vars is None else num_vars, fields.rows)
-    num_vars = int(np.abs(literals).max(initial=0)) if num_vars is None else num_vars
+    if num_vars is None:
+        raise ValueError(
+            f"{lines.path} is in d4's format, which does not say how many variables there are: give num_vars,"
+            f" as in the formula's 'p cnf' line (the highest one in the circuit is {np.abs(literals).max(initial=0)})"
+        )
     names = nodes.column(0, "the id")
     parent, child = (nodes.find(names, arcs.column(end, "a node"), arcs, earlier=False) for end in (0, 1))
     fan_in, is_gate = np.bincount(parent, minlength=len(nodes)), nodes.are("oa")

@@ -6,15 +6,17 @@ it. That mass belongs to each variable of the gap's interval: it is added at the
 and subtracted at the stop, and one running sum gives each variable its total.
 """
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from partita.algorithms.graph import Array, Extension, Graph
+from partita.algorithms.graph import Array, Extension
 from partita.algorithms.layering import layered
-from partita.algorithms.scopes import Gaps
 from partita.algorithms.smoothing import attach, distinct
+from partita.logic.analysis import Analysis
 from partita.logic.evaluation import LOGIC, problem
 
 TOLERANCE = 1e-9  # the relative error, in any one marginal, up to which an item's answer is trusted
@@ -24,9 +26,11 @@ _ROUNDING, _TINY = 2.0**-52, 1e-290
 class GapCircuit:
     """A circuit in which each distinct gap is one more variable, that is always true."""
 
-    def __init__(self, graph: Graph, order: Array, gaps: Gaps) -> None:
+    def __init__(self, analysis: Analysis) -> None:
+        analysis.require_countable()
+        self._analysis, graph, gaps = analysis, analysis.simple, analysis.gaps
         start, stop, which = distinct(gaps)
-        self._start, self._stop, self._position = start, stop, np.argsort(order)
+        self._start, self._stop, self._position = start, stop, np.argsort(analysis.order)
         n, added = graph.leaves // 2, len(start)
 
         def moved(nodes: Array) -> Array:
@@ -36,7 +40,17 @@ class GapCircuit:
         wider = graph._replace(leaves=2 * (n + added), children=moved(graph.children), root=root)
         self._layers = layered(attach(Extension(wider), gaps.edge, n + which))
 
-    def marginals(self, pos: Tensor, neg: Tensor) -> tuple[Tensor, Tensor]:
+    def marginals(self, batch: tuple[int, ...], pos: Tensor, neg: Tensor) -> Tensor:
+        dtype, n = pos.dtype, self._analysis.num_vars
+        pos, neg = (w.detach().double().expand(*batch, n).reshape(math.prod(batch), n) for w in (pos, neg))
+        marginals, trusted = self._attempt(pos, neg)
+        if not trusted.all():
+            pos, neg = pos[~trusted], neg[~trusted]
+            smooth = problem(LOGIC, self._analysis.layers, pos.shape[:1], pos, neg)
+            marginals[~trusted] = pos * smooth.relative_gradient()
+        return marginals.view(*batch, n).to(dtype)
+
+    def _attempt(self, pos: Tensor, neg: Tensor) -> tuple[Tensor, Tensor]:
         """For rows of float64 weights: the marginals, and whether each row's can be trusted."""
         sums, n, added = pos + neg, pos.shape[1], len(self._start)
         true, false = pos / sums, neg / sums

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from itertools import chain, pairwise
 
 import numpy as np
 
-from partita import checks
+from partita import bounds
 from partita.formats.dimacs import Formula
 from partita.formats.lines import MAX_VARIABLES
-from partita.logic.circuit import LogicCircuit, Origin
+from partita.logic.circuit import LogicCircuit, Origin, checked_literals
 from partita.logic.compilers import compile_formula
 from partita.vtree import Vtree
 
@@ -23,14 +24,12 @@ class CNF:
     """
 
     def __init__(self, clauses: Iterable[Iterable[int]], num_vars: int | None = None) -> None:
-        rows = [checks.integers("a clause", list(clause)).numpy() for clause in clauses]
-        limit = MAX_VARIABLES if num_vars is None else checks.between("num_vars", num_vars, 0, MAX_VARIABLES)
-        variables = np.abs(np.concatenate([np.zeros(0, np.int64), *rows]))
-        checks.largest("the variables of clauses", variables, 1, limit + 1)
-        literals = np.concatenate([np.zeros(0, np.int64), *(np.append(row, 0) for row in rows)])
-        self._formula = Formula(
-            int(variables.max(initial=0)) if num_vars is None else limit, literals, None, None
-        )
+        rows = [list(clause) for clause in clauses]
+        limit = MAX_VARIABLES if num_vars is None else bounds.between("num_vars", num_vars, 0, MAX_VARIABLES)
+        literals = checked_literals("clauses", chain.from_iterable(rows), limit)
+        closed = np.insert(literals, np.cumsum([*map(len, rows)], dtype=np.int64), 0)
+        highest = int(np.abs(literals).max(initial=0))
+        self._formula = Formula(highest if num_vars is None else limit, closed, None, None)
         self._name = "the formula"
         self._vtree: Vtree | None = None
 
@@ -53,8 +52,8 @@ class CNF:
 
     @property
     def clauses(self) -> list[list[int]]:
-        literals = self._formula.literals
-        return [clause[:-1].tolist() for clause in np.split(literals, np.flatnonzero(literals == 0) + 1)[:-1]]
+        literals, ends = self._formula.literals.tolist(), np.flatnonzero(self._formula.literals == 0).tolist()
+        return [literals[before + 1 : end] for before, end in pairwise([-1, *ends])]
 
     @property
     def is_weighted(self) -> bool:

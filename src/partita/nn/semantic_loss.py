@@ -27,7 +27,7 @@ class SemanticLoss(nn.Module):
             )
         if reduction not in ("none", "sum", "mean"):
             raise ValueError(f"reduction must be 'none', 'sum' or 'mean', got {reduction!r}")
-        circuit.layers()  # smooth it now, and refuse it now if it is not decomposable
+        circuit.layers()  # smooth it now, and refuse it now if it cannot be counted
         self.circuit, self.reduction = circuit, reduction
 
     def extra_repr(self) -> str:

@@ -13,7 +13,7 @@ ROUTES = 40
 def run() -> None:
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "routes.nnf")).write_text(_d4_text())
-        f = read(path)
+        f = read(path, num_vars=2 * ROUTES)
     print(f"Its circuit has {f.num_edges} edges, and is {'' if f.is_smooth else 'not '}smooth.")
     print(f"The message arrives in {f.count():,} of the links' 2^{f.num_vars} states.")
     works = torch.full((f.num_vars,), 0.05, dtype=torch.float64)
