@@ -135,7 +135,7 @@ def test_the_command(tmp_path, monkeypatch, capsys):
         assert (tmp_path / "a.PNG").read_bytes().startswith(b"\x89PNG")
     for line, message in [
         ("a.nnf -o a.pdf", ".svg or a .png"),
-        ("input.svg -o input.svg", "is the input"),
+        ("input.svg -o input.svg", "overwrite the input"),
         ("a.vtree --smooth -o b.svg", "only a logic circuit"),
         ("p.psdd -o b.svg", "can be drawn"),
     ]:

@@ -18,10 +18,10 @@ _TABLE_MODEL = "TableModel"
 def save(model: Any, path: PathLike) -> None:
     """Write a circuit or a `TableModel` as a safetensors file, which appears whole or not at all."""
     name = type(model).__name__
-    if name == _TABLE_MODEL:
+    if name in (_TABLE_MODEL, "TableDistribution"):
         from partita.tables import saving as tables
 
-        config, tensors = tables.stored(model)
+        name, (config, tensors) = _TABLE_MODEL, tables.stored(model)
     elif type(model) in circuits.CLASSES.values():
         config, tensors = circuits.stored(model)
     else:
@@ -35,27 +35,37 @@ def save(model: Any, path: PathLike) -> None:
 
 def load(path: PathLike, device: torch.device | str | None = None) -> Any:
     """The model that `save` wrote, in its own precision, on `device` or else the default one. No code is run."""
-    path, device = Path(path), torch.get_default_device() if device is None else torch.device(device)
+    device = torch.get_default_device() if device is None else torch.device(device)
+    model = _loaded(Path(path), _TABLE_MODEL)
+    return model.to(device) if isinstance(model, torch.nn.Module) else model  # a table model stays on the CPU
+
+
+def load_plain(path: PathLike) -> Any:
+    """As `load` on the CPU, but a table's model is a `TableDistribution`, which spares importing scikit-learn."""
+    return _loaded(Path(path), "TableDistribution")
+
+
+def _loaded(path: Path, table_class: str) -> Any:
     memory.require(2 * path.stat().st_size, f"loading {path}")
     try:
         with torch.device("cpu"):
-            model = _restored(archive.read(path, "model"))
+            return _restored(archive.read(path, "model"), table_class)
     except (FormatError, TooLargeError):
         raise
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
         raise FormatError(
             f"{path} does not describe a model: {type(error).__name__}: {error!s:.300}"
         ) from error
-    return model.to(device) if isinstance(model, torch.nn.Module) else model  # a table model stays on the CPU
 
 
-def _restored(content: Archive) -> Any:
+def _restored(content: Archive, table_class: str) -> Any:
     name, config = content.record["class"], content.record["config"]
     _check_numbers(content.tensors)
     if name == _TABLE_MODEL:
-        from partita.tables import saving as tables
+        from partita import tables
+        from partita.tables.saving import restored
 
-        return tables.restored(config, content.tensors)
+        return restored(getattr(tables, table_class), config, content.tensors)
     return circuits.restored(circuits.CLASSES[name], config, content.tensors)
 
 

@@ -201,7 +201,7 @@ def test_another_format_keeps_every_cell(command):
 def test_a_model_is_drawn_with_the_names_of_its_columns(command):
     Path("pets.partita").rename("model")
     command("draw model -o model.svg")
-    assert "<!-- kg -->" in Path("model.svg").read_text()
+    assert ">kg</text>" in Path("model.svg").read_text()
 
 
 def test_fit_takes_kinds(command):
@@ -259,7 +259,7 @@ def test_samples_can_be_scored(command, output):
         ("fit pets.csv -o ./pets.csv", "would overwrite the input"),
         ("impute pets.partita pets.csv -o pets.partita", "would overwrite the input"),
         ("sample pets.partita -o pets.partita", "would overwrite the input"),
-        ("fit pets.csv -o absent/m", "a folder that exists"),
+        ("fit pets.csv -o absent/m", "no folder"),
         ("fit pets.csv -o other.csv", "a model, not a table"),
         ("impute pets.partita pets.csv -o filled.xlsx", "written as .csv"),
         ("marginals pets.partita", "try `query`"),

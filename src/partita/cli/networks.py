@@ -2,7 +2,6 @@
 
 import math
 import re
-import sys
 import warnings
 from argparse import Namespace
 from pathlib import Path
@@ -10,12 +9,13 @@ from typing import Any, TypeGuard
 
 import torch
 
-from partita import checks, io
-from partita.cli.results import Result, generator
+from partita import io
+from partita.cli import draws
+from partita.cli.results import Result, tell
 from partita.graphical import BayesianNetwork, Estimate, MarkovNetwork, Posterior
 
 
-def info(network: MarkovNetwork) -> Result:
+def _info(network: MarkovNetwork) -> Result:
     size = network.size()
     return {
         "kind": "Bayesian network" if isinstance(network, BayesianNetwork) else "Markov network",
@@ -30,6 +30,8 @@ def info(network: MarkovNetwork) -> Result:
 
 
 def answer(network: MarkovNetwork, arguments: Namespace) -> Result:
+    if arguments.command == "info":
+        return _info(network)
     if arguments.command == "smooth":
         raise ValueError(f"{arguments.file} is a network, and only logic circuits can be smoothed")
     evidence, shown = _evidence(network, arguments), network.variables
@@ -56,10 +58,10 @@ def _estimate(network: MarkovNetwork, evidence: dict[Any, Any], arguments: Names
     with warnings.catch_warnings(record=True) as notes:
         warnings.simplefilter("always", RuntimeWarning)
         estimate = network.approximate(
-            evidence, arguments.approximate, arguments.samples, generator(arguments)
+            evidence, arguments.approximate, arguments.samples, draws.generator(arguments)
         )
     for note in notes:
-        print(f"partita: note: {note.message}", file=sys.stderr)
+        tell(f"note: {note.message}")
     return estimate
 
 
@@ -72,7 +74,7 @@ def _evidence(network: MarkovNetwork, arguments: Namespace) -> dict[Any, Any]:
     if rows and isinstance(rows[0], list):
         raise ValueError(f"{arguments.evidence} has {len(rows[0])} rows of evidence, and a command takes one")
     if not rows and (beside := Path(f"{arguments.file}.evid")).is_file() and not arguments.given:
-        print(f"partita: note: {beside} is not used unless you pass it to --evidence", file=sys.stderr)
+        tell(f"note: {beside} is not used unless you pass it to --evidence")
     for word in arguments.given:
         # A name may hold spaces and a state "=", as in CO2=>=7.5, so only a word with a comma is several pairs.
         for pair in filter(str.strip, re.split(r",(?=[^,=]+=)|,\s*$", word)):
@@ -90,16 +92,14 @@ def _evidence(network: MarkovNetwork, arguments: Namespace) -> dict[Any, Any]:
 def _assignments(network: MarkovNetwork, posterior: Posterior, arguments: Namespace) -> Result:
     if arguments.command == "mpe":
         return {"mpe": posterior.decode(), "log_weight": posterior.max.item()}
-    draws = posterior.sample(checks.positive("--samples", arguments.samples), generator(arguments))
-    return {"variables": network.variables, "samples": [[*row.values()] for row in network.named(draws)]}
+    drawn = posterior.sample(draws.count(arguments), draws.generator(arguments))
+    return {"variables": network.variables, "samples": [[*row.values()] for row in network.named(drawn)]}
 
 
 def _write(answers: Posterior | Estimate, arguments: Namespace) -> Result:
     output, suffix = Path(arguments.output), ".PR" if arguments.command == "count" else ".MAR"
     if not output.name.upper().removesuffix(".GZ").endswith(suffix):
         raise ValueError(f"{arguments.command} writes a {suffix} file, got {output.name!r}")
-    if output.exists() and output.samefile(arguments.file):
-        raise ValueError(f"the output would overwrite the input, {arguments.file}")
     io.write(answers, output)
     return {"output": str(output), **_method(answers)}
 

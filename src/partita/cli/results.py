@@ -1,45 +1,60 @@
-"""What the commands on every kind of file share: their random numbers, and the text of their results."""
+"""A command's result, and its text."""
 
-from argparse import Namespace
-from collections.abc import Iterator
+import math
+import sys
+from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
-import torch
+from partita.formats.escapes import inert, printable
 
 Result = dict[str, Any]
 
 
-def generator(arguments: Namespace) -> torch.Generator:
-    source = torch.Generator()
-    source.seed() if arguments.seed is None else source.manual_seed(arguments.seed % 2**63)
-    return source
+def finite(log: float) -> float | None:
+    """JSON has no -inf."""
+    return float(log) if log > -math.inf else None
 
 
-def text(result: Result) -> Iterator[str]:
+def tell(message: object) -> None:
+    print(f"partita: {message}", file=sys.stderr)
+
+
+def row(*cells: Any) -> str:
+    """Whatever a name holds, it stays one cell, which neither a terminal nor a spreadsheet will run."""
+    return "\t".join(f"{cell:.10g}" if isinstance(cell, float) else _cell(str(cell)) for cell in cells)
+
+
+def text(result: Result) -> Iterable[str]:
     """Rows of numbers stand alone, so that they can be piped. A network's states come with their names."""
     if "samples" in result and isinstance(result.get("variables"), tuple):
-        yield from ("\t".join(map(str, row)) for row in [result["variables"], *result["samples"]])
-    elif "samples" in result:
-        yield from (" ".join(map(str, row)) for row in result["samples"])
-    elif "marginals" in result:
-        yield from (
-            "\t".join([str(variable), *_chances(result, variable)]) for variable in result["marginals"]
-        )
-    elif "mpe" in result:
-        yield from (f"{variable}\t{state}" for variable, state in result["mpe"].items())
-    else:
-        for name, value in result.items():
-            shown = "-inf" if value is None else ("no", "yes")[value] if isinstance(value, bool) else value
-            yield f"{name.replace('_', ' ')}: {shown}"
+        return (row(*cells) for cells in [result["variables"], *result["samples"]])
+    if "samples" in result:
+        return (" ".join(map(str, values)) for values in result["samples"])
+    if "marginals" in result:
+        return (row(variable, *_chances(result, variable)) for variable in result["marginals"])
+    if "mpe" in result:
+        return (row(*pair) for pair in result["mpe"].items())
+    return _properties(result)
+
+
+@cache
+def _cell(name: str) -> str:
+    return inert(printable(name))
+
+
+def _properties(result: Result) -> Iterator[str]:
+    for name, value in result.items():
+        shown = ("no", "yes")[value] if isinstance(value, bool) else value
+        yield f"{name.replace('_', ' ')}: {'-inf' if value is None else shown}"
 
 
 def _chances(result: Result, variable: Any) -> list[str]:
     chances = result["marginals"][variable]
     words = [f"{chance:.10g}" for chance in (chances if isinstance(chances, list) else [chances])]
     if "errors" in result:
-        words = [
-            f"{word}+-{error:.2g}" for word, error in zip(words, result["errors"][variable], strict=True)
-        ]
+        errors = result["errors"][variable]
+        words = [f"{word}+-{error:.2g}" for word, error in zip(words, errors, strict=True)]
     if "states" in result:
         words = [f"{state}={word}" for state, word in zip(result["states"][variable], words, strict=True)]
     return words

@@ -8,7 +8,7 @@ _MODEL = "a model that `partita fit` wrote"
 _TABLE = "a CSV, TSV or Parquet file, plain or gzipped"
 _OUTPUT = "the file to write (default: standard output)"
 _CONDITIONS = 'such as island=Biscoe, island=Biscoe,Dream, sex!=male or "3000<body_mass_g<=4500"'
-_COMMANDS = ("fit", "query", "impute", "score")
+COMMANDS = ("fit", "query", "impute", "score")
 
 
 def add_commands(commands: Any) -> None:
@@ -43,21 +43,6 @@ def add_commands(commands: Any) -> None:
         "score", "give the log-likelihood of each row of a table", example, model=_MODEL, table=_TABLE
     )
     score.add_argument("-o", "--output", help=_OUTPUT)
-
-
-def applies(arguments: argparse.Namespace) -> bool:
-    """A command that takes many kinds of file is a table's if that file is a saved model."""
-    if arguments.command in ("demo", "draw"):
-        return False
-    return arguments.command in _COMMANDS or is_saved_model(Path(arguments.file))
-
-
-def is_saved_model(path: Path) -> bool:
-    """A file that `partita.save` wrote has JSON after eight bytes."""
-    if path.suffix.lower() == ".partita" or not path.is_file():
-        return path.suffix.lower() == ".partita"
-    with path.open("rb") as file:
-        return file.read(9)[7:] == b"\0{"
 
 
 def _add_list(command: Any, option: str, word: str, meaning: str) -> None:

@@ -1,5 +1,6 @@
 """The commands on tables. Results go to standard output, and progress and notes to standard error."""
 
+# ruff: noqa: E402 (the extra is required before its packages are imported)
 from __future__ import annotations
 
 import io
@@ -17,18 +18,19 @@ from partita import extras
 
 extras.require("tables", "a command on a table")
 
-import pandas as pd  # noqa: E402
+import pandas as pd
 
-from partita import checks  # noqa: E402
-from partita.cli.results import Result  # noqa: E402
-from partita.dense import MISSING  # noqa: E402
-from partita.formats import frames  # noqa: E402
-from partita.saving import load, save  # noqa: E402
-from partita.tables import TableModel, TableWarning  # noqa: E402
-from partita.tables.columns import find  # noqa: E402
-from partita.tables.conditions import is_condition  # noqa: E402
-from partita.tables.filling import filled  # noqa: E402
-from partita.tables.numbers import Numbers  # noqa: E402
+from partita.cli import draws, paths
+from partita.cli.results import Result, finite, row, tell
+from partita.dense import MISSING
+from partita.formats import frames
+from partita.saving import load_plain, save
+from partita.tables.columns import find
+from partita.tables.conditions import is_condition
+from partita.tables.filling import filled
+from partita.tables.model import TableDistribution
+from partita.tables.numbers import Numbers
+from partita.tables.schema import TableWarning
 
 _SEEDS = 1 << 32
 _NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".json", ".partita")
@@ -50,10 +52,10 @@ def run(arguments: Namespace) -> None:
     for option in ("evidence", "vtree", "num_vars"):
         if getattr(arguments, option, None) is not None:
             raise ValueError(f"--{option.replace('_', '-')} does not apply to a table's model")
-    _check_output(arguments)
+    _check_format(arguments)
     with warnings.catch_warnings():
         warnings.simplefilter("always", TableWarning)
-        warnings.showwarning = lambda message, *_, **__: _tell(f"note: {message}")
+        warnings.showwarning = lambda message, *_, **__: tell(f"note: {message}")
         result = commands[arguments.command](arguments)
     if arguments.json:
         print(json.dumps(result, default=str, allow_nan=False))
@@ -64,21 +66,21 @@ def _fit(arguments: Namespace) -> Result:
     kinds = {name: kind for option, kind in options.items() for name in getattr(arguments, option)}
     sheet = _sheet(arguments)
     table = sheet.frame(dict(zip(find([*kinds], sheet.names).tolist(), kinds.values(), strict=True)))
-    _tell(f"fitting {len(table):,} rows of {table.shape[1]:,} columns")
-    model = TableModel(kinds=kinds, random_state=arguments.seed % _SEEDS, progress=sys.stderr.isatty())
+    tell(f"fitting {len(table):,} rows of {table.shape[1]:,} columns")
+    model = TableDistribution(kinds=kinds, random_state=arguments.seed % _SEEDS, progress=sys.stderr.isatty())
     save(model.fit(table), arguments.output)
-    _tell(f"wrote {arguments.output}")
+    tell(f"wrote {arguments.output}")
     return {"output": arguments.output, **_summary(model, arguments)}
 
 
 def _info(arguments: Namespace) -> Result:
     model = _model(arguments.file)
     for note in model.notes_:
-        _tell(f"note: {note}")
+        tell(f"note: {note}")
     return _summary(model, arguments)
 
 
-def _summary(model: TableModel, arguments: Namespace) -> Result:
+def _summary(model: TableDistribution, arguments: Namespace) -> Result:
     _show(model.kinds_, arguments)
     return {"kind": "table model", "rows": model.schema_.rows, "columns": model.kinds_, "notes": model.notes_}
 
@@ -88,7 +90,7 @@ def _query(arguments: Namespace) -> Result:
     if others or (is_condition(name) and find([name], [*model.kinds_])[0] == MISSING):
         log = model.log_probability(arguments.question, given)
         _show({"probability": math.exp(log)}, arguments)
-        return {"probability": math.exp(log), "log_probability": _finite(log)}
+        return {"probability": math.exp(log), "log_probability": finite(log)}
     column = model.schema_.columns[model.schema_.variable(name)]
     chances = {str(outcome): chance for outcome, chance in model.query(name, given).items()}
     result: Result = {"column": column.name, "probabilities": chances}
@@ -100,7 +102,7 @@ def _query(arguments: Namespace) -> Result:
 
 def _impute(arguments: Namespace) -> Result:
     model, sheet = _model(arguments.model), _sheet(arguments)
-    table, output = _frame(model, sheet), _output(arguments)
+    table, output = _frame(model, sheet), paths.output(arguments)
     fillings = model.fillings(table)
     counts = {table.columns[filling.place]: len(filling.rows) for filling in fillings}
     result: Result = {"rows": len(table), "filled": counts}
@@ -110,36 +112,36 @@ def _impute(arguments: Namespace) -> Result:
         result |= _deliver(sheet.filled(fillings), output)
     else:
         result |= _deliver(frames.encoded(filled(table, fillings), output), output)
-    _tell(f"filled {sum(counts.values()):,} cells in {len(table):,} rows")
+    tell(f"filled {sum(counts.values()):,} cells in {len(table):,} rows")
     return result
 
 
 def _sample(arguments: Namespace) -> Result:
-    model, output = _model(arguments.file), _output(arguments)
+    model, output = _model(arguments.file), paths.output(arguments)
     seed = None if arguments.seed is None else arguments.seed % _SEEDS
-    table = model.sample(checks.positive("--samples", arguments.samples), arguments.given, seed)
-    _tell(f"drew {len(table):,} rows")
+    table = model.sample(draws.count(arguments), arguments.given, seed)
+    tell(f"drew {len(table):,} rows")
     if output is None and arguments.json:
         return {"samples": _records(table)}
     return {"rows": len(table)} | _deliver(frames.encoded(table, output), output)
 
 
 def _score(arguments: Namespace) -> Result:
-    model, output = _model(arguments.model), _output(arguments)
+    model, output = _model(arguments.model), paths.output(arguments)
     scores = model.score_samples(_frame(model, _sheet(arguments)))
     if not len(scores):
         raise ValueError(f"{arguments.table} has no row to score")
-    _tell(f"scored {len(scores):,} rows, with a mean log-likelihood of {scores.mean():.6g}")
-    result: Result = {"rows": len(scores), "mean": _finite(scores.mean())}
+    tell(f"scored {len(scores):,} rows, with a mean log-likelihood of {scores.mean():.6g}")
+    result: Result = {"rows": len(scores), "mean": finite(scores.mean())}
     if output is None and arguments.json:
-        return result | {"log_likelihood": [*map(_finite, scores.tolist())]}
+        return result | {"log_likelihood": [*map(finite, scores.tolist())]}
     return result | _deliver(frames.encoded(pd.DataFrame({"log_likelihood": scores}), output), output)
 
 
-def _model(path: str | Path) -> TableModel:
+def _model(path: str | Path) -> TableDistribution:
     if frames.format_of(Path(path)):
         raise ValueError(f"the model comes first, and {path} is a table: `partita fit` makes a model of it")
-    if not isinstance(model := load(path, "cpu"), TableModel):
+    if not isinstance(model := load_plain(path), TableDistribution):
         raise ValueError(f"{path} holds a {type(model).__name__}, not a table's model from `partita fit`")
     model.progress = sys.stderr.isatty()
     return model
@@ -156,30 +158,20 @@ def _sheet(arguments: Namespace) -> frames.TextSheet | frames.ParquetSheet:
     )
     sheet = frames.read(arguments.table, dialect)
     for note in sheet.notes:
-        _tell(f"note: {note}")
+        tell(f"note: {note}")
     return sheet
 
 
-def _frame(model: TableModel, sheet: frames.TextSheet | frames.ParquetSheet) -> pd.DataFrame:
+def _frame(model: TableDistribution, sheet: frames.TextSheet | frames.ParquetSheet) -> pd.DataFrame:
     """Each column is read as the kind that the model has for it."""
     return sheet.frame(
         {place: model.kinds_[name] for name, place in model.schema_.places(sheet.names).items()}
     )
 
 
-def _output(arguments: Namespace) -> Path | None:
-    return None if getattr(arguments, "output", None) is None else Path(arguments.output)
-
-
-def _check_output(arguments: Namespace) -> None:
-    """Before the work, rather than after it."""
-    if (output := _output(arguments)) is None:
+def _check_format(arguments: Namespace) -> None:
+    if (output := paths.output(arguments)) is None:
         return
-    for source in filter(None, [getattr(arguments, name, None) for name in ("table", "model", "file")]):
-        if output.exists() and output.samefile(source):
-            raise ValueError(f"the output would overwrite the input, {source}")
-    if not output.parent.is_dir() or output.is_dir():
-        raise ValueError(f"the output must be a file in a folder that exists, got {output}")
     if arguments.command == "fit" and frames.format_of(output):
         raise ValueError(f"the output is a model, not a table: give it a name such as {output.stem}.partita")
     if arguments.command != "fit" and output.suffix.lower() in _NOT_WRITTEN:
@@ -198,17 +190,8 @@ def _deliver(data: bytes, output: Path | None) -> Result:
 def _show(values: Mapping[Any, Any], arguments: Namespace) -> None:
     if not arguments.json:
         for name, value in values.items():
-            print(name, f"{value:.10g}" if isinstance(value, float) else value, sep="\t")
+            print(row(name, value))
 
 
 def _records(table: pd.DataFrame) -> list[dict[Any, Any]]:
     return table.astype(object).where(table.notna(), None).to_dict("records")
-
-
-def _finite(log: float) -> float | None:
-    """JSON has no -inf."""
-    return float(log) if log > -math.inf else None
-
-
-def _tell(message: str) -> None:
-    print(f"partita: {message}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""The text of a table's cells: what is missing, what is a number, and what a spreadsheet would run."""
+"""The text of a table's cells: what is missing, and what is a number."""
 
 import math
 import re
@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+
+from partita.formats.escapes import inert
 
 _NOT_AVAILABLE = ("NA", "na", "N/A", "n/a", "N/a", "n.a.", "<NA>")
 _NO_VALUE = ("", "?", "NaN", "nan", "NAN", "NULL", "null", "Null")
@@ -29,7 +31,6 @@ _PLAIN = {
     for mark, grouping in _GROUPING.items()
 }
 _CODE = re.compile(r"0\d+|\d{16,}")
-_FORMULA = re.compile(r"\s*[-+=@].|[\t\r]", re.DOTALL)
 
 
 def is_number(word: str, mark: str) -> bool:
@@ -57,6 +58,4 @@ def written(value: Any, mark: str, own: Iterable[str] = ()) -> str:
         is_moderate = value == 0 or 1e-9 <= abs(value) < 1e16
         digits = np.format_float_positional(value, trim="-") if is_moderate else repr(value)
         return digits.replace(".", mark)
-    text = str(value)
-    is_formula = _FORMULA.match(text) and not is_number(text, ".") and text not in own
-    return "'" + text if is_formula else text
+    return str(value) if str(value) in own else inert(str(value))

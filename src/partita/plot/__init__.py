@@ -4,11 +4,21 @@ Each function draws on `ax`, or else on a new figure, and returns the figure. To
 are typed: a dollar sign starts no formula.
 """
 
-from partita.extras import require
+from typing import TYPE_CHECKING
 
-require("plot", "partita.plot")
+from partita import extras
 
-from partita.plot.graphs import circuit, network, regions, vtree  # noqa: E402
-from partita.plot.posteriors import alignment, arcs, chain, spans  # noqa: E402
+if TYPE_CHECKING:
+    from partita.plot.graphs import network, regions
+    from partita.plot.logic import circuit, vtree
+    from partita.plot.posteriors import alignment, arcs, chain, spans
+
+extras.require("plot", "partita.plot")
 
 __all__ = ["alignment", "arcs", "chain", "circuit", "network", "regions", "spans", "vtree"]
+__getattr__ = extras.on_first_use(
+    __name__,
+    graphs=["network", "regions"],
+    logic=["circuit", "vtree"],
+    posteriors=["alignment", "arcs", "chain", "spans"],
+)

@@ -6,18 +6,33 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from partita.formats.escapes import printable
+
+Names = Iterable[object] | None
 INK, BLUE, ORANGE, SHADES = "#222222", "#2171b5", "#e6550d", "Blues"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 _LONGEST, _INCHES = 24, 60  # of a name, and of a figure's side
 
 
-def axes(ax: Axes | None, width: float, height: float) -> Axes:
-    """A new figure is pyplot's, so that it appears in notebooks and with `plt.show()`."""
+def expect(name: str, value: object, *kinds: type) -> None:
+    if not isinstance(value, kinds):
+        wanted = ("a " if len(kinds) == 1 else "one of ") + ", ".join(kind.__name__ for kind in kinds)
+        raise ValueError(f"{name} must be {wanted}, got {type(value).__name__}")
+
+
+def axes(ax: Axes | None, width: float, height: float, heading: float | None = None) -> Axes:
+    """A new figure is pyplot's, so that it appears in notebooks and with `plt.show()`.
+
+    Finding margins for ticks and keys costs a second drawing. Axes that have none fill all but a `heading`, in inches.
+    """
     if ax is not None:
         return ax
     from matplotlib import pyplot
 
-    return pyplot.subplots(figsize=(min(width, _INCHES), min(height, _INCHES)), layout="constrained")[1]
+    width, height = min(width, _INCHES), min(height, _INCHES)
+    if heading is None:
+        return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
+    return pyplot.figure(figsize=(width, height + heading)).add_axes((0, 0, 1, height / (height + heading)))
 
 
 def figure(ax: Axes) -> Figure:
@@ -27,12 +42,11 @@ def figure(ax: Axes) -> Figure:
 
 
 def shown(name: object) -> str:
-    """With control characters escaped, since they have no glyph and SVG forbids them."""
-    text = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(name))
+    text = printable(str(name))
     return text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
 
 
-def names(argument: str, given: Iterable[object] | None, count: int, padded: int | None = None) -> list[str]:
+def names(argument: str, given: Names, count: int, padded: int | None = None) -> list[str]:
     """The first `count` names, or by default numbers. They may go on through the padding."""
     texts = [shown(name) for name in (range(count) if given is None else given)]
     if not count <= len(texts) <= (padded or count):

@@ -2,17 +2,23 @@
 
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import FancyArrowPatch
+from matplotlib.patches import FancyArrowPatch, PathPatch
+from matplotlib.path import Path
+from matplotlib.text import Text
 
 from partita.errors import TooLargeError
 from partita.plot.canvas import INK, LITERAL, axes, figure, pitch
 
 MOST_NODES, MOST_EDGES = 600, 2000
+SUM, PRODUCT = "#c6dbef", "#f0f0f0"
+_LAYER, _KEY = 0.6, 0.35  # inches
+_BEND = 0.12  # of an edge that passes other layers, as a share of its length
+_EDGE: dict[str, Any] = {"color": "0.45", "lw": 0.8}
 
 
 class Node(NamedTuple):
@@ -30,36 +36,44 @@ def check_size(name: str, nodes: int, edges: int) -> None:
         )
 
 
-def draw(nodes: Sequence[Node], ax: Axes | None, arrows: bool = False) -> Figure:
+def draw(nodes: Sequence[Node], ax: Axes | None, arrows: bool = False, has_key: bool = False) -> Figure:
     xs, depths = _places(nodes)
     spacing = pitch([node.text for node in nodes]) + 0.05
-    ax = axes(ax, max(3.0, (xs.max() + 1.4) * spacing), 0.6 * (depths.max() + 1.6))
-    boxes = []
-    for node, x, depth in zip(nodes, xs, depths, strict=True):
-        box = {
-            "boxstyle": "circle,pad=0.2" if node.is_round else "round,pad=0.25",
-            "fc": node.colour,
-            "ec": INK,
-        }
-        boxes.append(ax.text(x, depth, node.text, ha="center", va="center", size=9, bbox=box, **LITERAL))
-    for parent, node in enumerate(nodes):
-        for child in node.children:
-            ends = (xs[parent], depths[parent]), (xs[child], depths[child])
-            bend = 0.12 * (depths[child] > depths[parent] + 1)  # around the layers between
-            edge = FancyArrowPatch(
-                *ends,
-                arrowstyle="-|>" if arrows else "-",
-                connectionstyle=f"arc3,rad={bend}",
-                patchB=boxes[child].get_bbox_patch() if arrows else None,
-                shrinkB=10 * arrows,
-                mutation_scale=9,
-                color="0.45",
-                lw=0.8,
-            )
-            ax.add_artist(edge)
+    width, height = max(3.0, (xs.max() + 1.4) * spacing), _LAYER * (depths.max() + 1.4)
+    ax = axes(ax, width, height, heading=_KEY if has_key else 0)
+    places = np.stack([xs, depths], 1)
+    boxes = [_box(ax, node, place) for node, place in zip(nodes, places, strict=True)]
+    edges = np.array([(i, child) for i, node in enumerate(nodes) for child in node.children], int).reshape(
+        -1, 2
+    )
+    starts, ends = places[edges.T]
+    bends = _BEND * (ends[:, 1] > starts[:, 1] + 1)
+    if arrows:
+        for start, end, bend, child in zip(starts, ends, bends, edges[:, 1], strict=True):
+            ax.add_artist(_arrow(start, end, bend, boxes[child]))
+    else:
+        ax.add_artist(_lines(starts, ends, bends, spacing / _LAYER))
     ax.set(xlim=(-0.7, xs.max() + 0.7), ylim=(depths.max() + 0.5, -0.5))
     ax.set_axis_off()
     return figure(ax)
+
+
+def _box(ax: Axes, node: Node, place: np.ndarray) -> Text:
+    box = {"boxstyle": "circle,pad=0.2" if node.is_round else "round,pad=0.25", "fc": node.colour, "ec": INK}
+    return ax.text(place[0], place[1], node.text, ha="center", va="center", size=9, bbox=box, **LITERAL)
+
+
+def _arrow(start: np.ndarray, end: np.ndarray, bend: float, target: Text) -> FancyArrowPatch:
+    shape: dict[str, Any] = {"arrowstyle": "-|>", "connectionstyle": f"arc3,rad={bend}", "mutation_scale": 9}
+    box = target.get_bbox_patch()
+    return FancyArrowPatch(tuple(start), tuple(end), patchB=box, shrinkA=0, shrinkB=10, **shape, **_EDGE)
+
+
+def _lines(starts: np.ndarray, ends: np.ndarray, bends: np.ndarray, aspect: float) -> PathPatch:
+    """All the edges as one path, where a column is `aspect` times as wide as a layer is high."""
+    sideways = (ends - starts)[:, ::-1] * [-1 / aspect, aspect]
+    points = np.stack([starts, (starts + ends) / 2 + bends[:, None] * sideways, ends], 1).reshape(-1, 2)
+    return PathPatch(Path(points, [Path.MOVETO, Path.CURVE3, Path.CURVE3] * len(starts)), fill=False, **_EDGE)
 
 
 def _places(nodes: Sequence[Node]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,5 @@
 """One item of a structured distribution: its marginals in blue, and its best structure in orange."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,11 @@ from numpy.typing import NDArray
 from partita import structs
 from partita.distribution import StructuredDistribution
 from partita.errors import TooLargeError
-from partita.plot.canvas import BLUE, INK, LITERAL, ORANGE, SHADES, axes, figure, names, pitch
+from partita.plot.canvas import BLUE, INK, LITERAL, ORANGE, SHADES, Names, axes, expect, figure, names, pitch
 from partita.structs.arcs import ArcDistribution
 from partita.structs.cfg import Grammar
 
 Array = NDArray[Any]
-Names = Iterable[object] | None
 Item = int | tuple[int, ...] | None
 
 _CHAINS = (structs.FactoredChainCRF, structs.LinearChainCRF, structs.HMM)
@@ -39,16 +37,15 @@ def chain(
     ax: Axes | None = None,
 ) -> Figure:
     """A chain, an HMM or a semi-Markov model: each token's labels, with a box around each part of the best."""
-    _expect(d, (*_CHAINS, *_SEGMENTS))
+    expect("d", d, *_CHAINS, *_SEGMENTS)
     d = d.states if isinstance(d, structs.HMM) else d
     marginals, best = (_as_segments(d, parts) for parts in _parts(d, item))
     padded, longest, width = marginals.shape
     starts, extras, _ = best.nonzero()
     size = _drawable((starts + extras).max(initial=-1) + 1, width)
     shades = np.zeros((padded + longest, width))
-    for extra in range(
-        longest
-    ):  # a token lies in the segments that begin so far before it and are long enough
+    # A token lies in the segments that begin so far before it and are long enough.
+    for extra in range(longest):
         shades[extra : extra + padded] += marginals[:, extra:].sum(1)
     tokens, labels = names("tokens", tokens, size, padded), names("labels", labels, width)
     ax = axes(ax, 1.3 + pitch(labels) + size * pitch(tokens), 1.1 + 0.3 * width)
@@ -69,7 +66,7 @@ def spans(
     ax: Axes | None = None,
 ) -> Figure:
     """A span tree or a grammar: a diamond above the words of each span, and the best tree with its labels."""
-    _expect(d, (structs.TreeCRF, Grammar))
+    expect("d", d, structs.TreeCRF, Grammar)
     marginals, best = _parts(d, item)
     nodes = {(first, last): label for first, last, label in np.argwhere(best).tolist()}
     size = _drawable(max(last for _, last in nodes) + 1)
@@ -101,7 +98,7 @@ def arcs(
     ax: Axes | None = None,
 ) -> Figure:
     """A dependency model: the best tree above the words and the other arcs below, each with its probability."""
-    _expect(d, (ArcDistribution,))
+    expect("d", d, ArcDistribution)
     marginals, best = (np.atleast_3d(parts) for parts in _parts(d, item))
     size = _drawable(int(best.sum()))
     tokens = names("tokens", tokens, size, len(best))
@@ -131,7 +128,7 @@ def alignment(
     ax: Axes | None = None,
 ) -> Figure:
     """An alignment of two sequences: how likely a path is to pass through each cell, and the best path."""
-    _expect(d, (structs.AlignmentCRF,))
+    expect("d", d, structs.AlignmentCRF)
     assert isinstance(d, structs.AlignmentCRF)
     marginals, best = (parts.sum(-1) for parts in _parts(d, item))
     sizes = [int(lengths.expand(d.batch_shape)[_index(d, item)]) for lengths in (d.lengths, d.column_lengths)]
@@ -148,13 +145,6 @@ def alignment(
             if size <= _MOST_LETTERS:
                 axis.set_ticks(range(skipped, size), texts, size=8, **LITERAL)
     return figure(ax)
-
-
-def _expect(d: object, kinds: tuple[type, ...]) -> None:
-    if not isinstance(d, kinds):
-        raise ValueError(
-            f"d must be one of {', '.join(kind.__name__ for kind in kinds)}, got {type(d).__name__}"
-        )
 
 
 def _index(d: StructuredDistribution, item: Item) -> tuple[int, ...]:

@@ -1,17 +1,15 @@
-"""`TableModel`: one distribution over all the columns of a table."""
+"""One distribution over all the columns of a table."""
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils import Tags, check_array, check_random_state
-from sklearn.utils.validation import check_is_fitted
 
 from partita import checks, memory
 from partita.circuits import MonotonicCircuit
@@ -24,22 +22,8 @@ from partita.tables.numbers import Numbers
 from partita.tables.schema import Schema, report
 
 
-class TableModel(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """Learns a circuit from a DataFrame of categories, numbers, dates and missing cells, and answers exactly.
-
-    `target` is the column that `predict` takes by default, or else the last. `kinds` maps names to "category",
-    "number", "date" or "ignored", where the inferred kind will not do. `trees` and `units` size the circuit,
-    and by default follow the size of the table. After `fit`, `kinds_` has every column's kind, `notes_` what
-    was treated specially, and `circuit_` the `MonotonicCircuit`.
-
-    >>> table = pd.DataFrame({"pet": ["cat", "dog"] * 50, "kg": [4.5, 20.0, 3.5, 30.0] * 25})
-    >>> model = TableModel().fit(table)
-    >>> model.probability("pet=dog", given="kg>10") > 0.9
-    True
-    >>> model.impute(pd.DataFrame({"pet": [None], "kg": [3.5]}))
-       pet   kg
-    0  cat  3.5
-    """
+class TableDistribution:
+    """All of `TableModel` that needs no scikit-learn, whose import would be a third of a command's time."""
 
     def __init__(
         self,
@@ -64,7 +48,7 @@ class TableModel(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type
             raise ValueError(f"kinds must map names of columns to kinds, got {self.kinds!r:.80}")
         chosen = {name: getattr(self, name) for name in ("trees", "units") if getattr(self, name) is not None}
         chosen = {name: checks.positive(name, value) for name, value in chosen.items()}
-        table = _table(X)
+        table = self._table(X)
         schema = Schema.of(table, self.kinds or {})
         if self.target is not None:
             schema.variable(self.target)
@@ -136,10 +120,6 @@ class TableModel(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type
         table = self._rows(X)
         return _like(X, filling.filled(table, self.fillings(table)))
 
-    def transform(self, X: Any) -> Any:
-        """`impute`, for pipelines."""
-        return self.impute(X)
-
     def fillings(self, X: Any) -> list[filling.Filling]:
         """Only what `impute` adds: the place of a column, the places of its missing cells, and their values."""
         table = self._rows(X)
@@ -157,34 +137,29 @@ class TableModel(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type
             {column.name: column.values(column.draw(own, generator)) for column, own in drawn}
         )
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
-        return tags
-
     def _adopt(self, schema: Schema, circuit: MonotonicCircuit, notes: list[str]) -> None:
         self.schema_, self.circuit_, self.notes_ = schema, circuit, notes
         # A guess is rounded anyway, so the quicker float32 serves for it.
         self._joint, self._guessing = Joint(circuit, torch.float64), Joint(circuit, torch.float32)
-        self.kinds_, self.n_features_in_ = dict(schema.kinds), len(schema.kinds)
-        self.__dict__.pop("feature_names_in_", None)
-        if all(isinstance(name, str) for name in schema.kinds):
-            self.feature_names_in_ = np.array([*schema.kinds], object)
+        self.kinds_ = dict(schema.kinds)
+
+    def _require_fitted(self) -> None:
+        if not hasattr(self, "schema_"):
+            raise ValueError("the model is not fitted yet")
+
+    def _table(self, X: Any) -> pd.DataFrame:
+        names = [plain(name) for name in X.columns]
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"each column must have its own name, got {repeated[0]!r} twice")
+        table: pd.DataFrame = X
+        return table
 
     def _rows(self, X: Any) -> pd.DataFrame:
-        """A DataFrame's columns are matched by name, and an array's by position."""
-        check_is_fitted(self)
-        table = _table(X)
-        if isinstance(X, pd.DataFrame):
-            return table
-        if table.shape[1] != self.n_features_in_:
-            raise ValueError(
-                f"X has {table.shape[1]} features, but TableModel is expecting {self.n_features_in_} features as input"
-            )
-        return table.set_axis([*self.kinds_], axis=1)
+        self._require_fitted()
+        return self._table(X)
 
     def _given(self, given: Conditions) -> list[Column]:
-        check_is_fitted(self)
+        self._require_fitted()
         require_possible(columns := restricted(self.schema_, given))
         return columns
 
@@ -201,19 +176,13 @@ class TableModel(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type
         return table, variable, states, np.broadcast_to(np.arange(states.shape[1]) == variable, states.shape)
 
 
-def _table(X: Any) -> pd.DataFrame:
-    if not isinstance(X, pd.DataFrame):
-        cells = np.array(X, object) if isinstance(X, list) else X  # or numbers beside text would become text
-        return pd.DataFrame(check_array(cells, dtype=None, ensure_all_finite=False)).infer_objects()
-    names = pd.Index([plain(name) for name in X.columns], dtype=object)
-    if names.has_duplicates:
-        raise ValueError(f"each column must have its own name, got {names[names.duplicated()][0]!r} twice")
-    return X
-
-
 def _like(X: Any, result: pd.DataFrame | pd.Series[Any]) -> Any:
     return result if isinstance(X, pd.DataFrame) else result.to_numpy(copy=True)
 
 
 def _generator(random_state: Any) -> np.random.Generator:
-    return np.random.default_rng(check_random_state(random_state).randint(1 << 31, size=4))
+    """From None for NumPy's global state, a seed or a `RandomState`, as in scikit-learn."""
+    source = np.random if random_state is None else random_state
+    if source is not np.random and not isinstance(source, np.random.RandomState):
+        source = np.random.RandomState(checks.between("random_state", random_state, 0, 2**32 - 1))
+    return np.random.default_rng(source.randint(1 << 31, size=4))

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from partita import checks
@@ -11,16 +10,16 @@ from partita.circuits import MonotonicCircuit
 from partita.circuits.saving import tensorized
 from partita.tables.categories import Categories
 from partita.tables.columns import Column, plain
-from partita.tables.model import TableModel
+from partita.tables.model import TableDistribution
 from partita.tables.numbers import Dates, Numbers
 from partita.tables.schema import KINDS, Schema
 
 _MOST_DECIMALS = 308  # a greater power of ten is no float
 
 
-def stored(model: TableModel) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def stored(model: TableDistribution) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Names are kept in pairs, since the keys of JSON can only be text."""
-    check_is_fitted(model)
+    model._require_fitted()
     circuit, tensors = tensorized.stored(model.circuit_)
     settings = {name: getattr(model, name) for name in ("target", "trees", "units", "random_state")}
     if isinstance(model.random_state, np.random.RandomState):
@@ -37,7 +36,9 @@ def stored(model: TableModel) -> tuple[dict[str, Any], dict[str, Tensor]]:
     return config, tensors
 
 
-def restored(config: dict[str, Any], tensors: dict[str, Tensor]) -> TableModel:
+def restored(
+    kind: type[TableDistribution], config: dict[str, Any], tensors: dict[str, Tensor]
+) -> TableDistribution:
     kinds = dict(config["kinds"])
     columns: list[Column] = [KINDS[kinds[own["name"]]].from_config(own) for own in config["columns"]]
     circuit = tensorized.restored(MonotonicCircuit, config["circuit"], tensors).requires_grad_(False)
@@ -49,7 +50,7 @@ def restored(config: dict[str, Any], tensors: dict[str, Tensor]) -> TableModel:
         if isinstance(column, Numbers):
             _check_steps(column)
     settings = {"random_state": None} | config["settings"]
-    model = TableModel(kinds=dict(config["chosen"]) or None, **settings)
+    model = kind(kinds=dict(config["chosen"]) or None, **settings)
     model._adopt(Schema(kinds, columns, checks.positive("rows", config["rows"])), circuit, config["notes"])
     return model
 
