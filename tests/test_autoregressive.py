@@ -87,6 +87,25 @@ class TestAgainstEnumeration:
         close(frequencies(d.sample_without_replacement(len(sequences)), sequences).unique().numel(), 1)
 
 
+def test_a_large_vocabulary_is_searched_block_by_block():
+    live, copies = torch.tensor([0, 1, 299]), 4000
+    follows = torch.full((300, 300), -inf)
+    follows[live[:, None], live] = torch.randn(3, 3)
+    sequences = torch.cartesian_prod(live, live)
+
+    def model(items):
+        return Autoregressive(lambda tokens, state: (follows[tokens], state), (torch.zeros(items),), 300, 2)
+
+    scores = model(1).log_prob(sequences[:, None], sparse=True)
+    beam = model(1).beam_topk(12)
+    close(beam[:9].argmax(-1), sequences[scores.argsort(0, descending=True)])
+    assert not beam[9:].any()
+    first, second = model(copies).sample_without_replacement(2).unsqueeze(2)
+    chances, odds = scores.exp(), scores.exp() / -scores.expm1()
+    close(frequencies(first, sequences), chances, 0.025)
+    close(frequencies(second, sequences), chances * (odds.sum(0) - odds), 0.025)
+
+
 def test_nothing_after_the_end_is_read():
     d = make(end_class=2)
     expected = d.log_prob([0, 2, 2], sparse=True)

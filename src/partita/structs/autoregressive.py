@@ -11,7 +11,9 @@ from torch.distributions import Distribution
 from partita import checks, memory
 from partita.devices import moved, waits_once
 from partita.semirings import TempMax
-from partita.structs.decoding import Beam, Decoder, Model, State, draw
+from partita.structs import compact
+from partita.structs.beam import Beam, RandomBeam
+from partita.structs.decoding import Decoder, Model, State, checked_state, normalized, require_sequences
 
 _EMPTY, _INVALID = -1, -2  # a row of zeros; any other that is not one-hot
 
@@ -53,7 +55,7 @@ class Autoregressive(Distribution):
         if not callable(model):
             raise ValueError(f"model must be a module or a function, got {type(model).__name__}")
         self.model, self.normalize = model, normalize
-        self.init = Decoder.checked("initial_state", initial_state)
+        self.init = checked_state("initial_state", initial_state)
         self.n_classes = checks.positive("n_classes", n_classes)
         self.n_length = checks.positive("n_length", n_length)
         self.start_class = checks.between("start_class", start_class, 0)
@@ -74,22 +76,19 @@ class Autoregressive(Distribution):
         checks.ends_with("value", tokens, self.n_length)
         shape = checks.batch_shape(initial_state=self.batch_shape, value=tokens.shape[:-1])
         tokens = tokens.expand(*shape, -1).reshape(prod(shape), self.n_length)
-        is_absent = (tokens == _EMPTY).all(1) & (not sparse)
-        tokens = tokens.masked_fill(is_absent[:, None], 0)
-        is_over = torch.zeros_like(tokens, dtype=torch.bool)
+        is_absent = (tokens == _EMPTY).all(1, keepdim=True) & (not sparse)
+        unread = is_absent
         if self.end_class is not None:
             is_end = tokens == self.end_class
-            is_over = is_end.cumsum(1) > is_end.long()
-            tokens = tokens.masked_fill(is_over, self.end_class)
+            unread = unread | (is_end.cumsum(1) > is_end.long())
+        tokens = tokens.masked_fill(unread, self.end_class or 0)
         if not sparse:
-            tokens = checks.unless(
-                tokens < 0, tokens.clamp(min=0), "value must have one 1 in each row, and 0s"
-            )
+            tokens = checks.unless(tokens < 0, tokens, "value must have one 1 in each row, and 0s")
         tokens = checks.within("value", tokens, 0, self.n_classes)
-        decoder = self._decoder(prod(shape) // max(self.batch_shape[0], 1), self.normalize)
-        scores = decoder.read(torch.cat([decoder.tokens[:, None], tokens[:, :-1]], 1))
-        totals = scores.gather(2, tokens[..., None])[..., 0].masked_fill(is_over, 0).sum(1)
-        return totals.masked_fill(is_absent, -inf).view(shape)
+        decoder = self._decoder(prod(shape) // max(self.batch_shape[0], 1))
+        scores = self._scores(decoder.read(torch.cat([decoder.tokens, tokens[:, :-1]], 1)))
+        gains = scores.gather(2, tokens[..., None])[..., 0].masked_fill(unread, 0)
+        return gains.masked_fill(is_absent, -inf).sum(1).view(shape)
 
     @torch.no_grad()
     def sample(
@@ -98,8 +97,7 @@ class Autoregressive(Distribution):
         """Independent draws, as int64 of shape `sample_shape + (B, N, C)`."""
         shape = checks.sample_shape(sample_shape)
         self._require(prod(shape))
-        decoder = self._decoder(prod(shape), normalize=True)
-        tokens = decoder.run(self.n_length, lambda scores: draw(scores, generator))[0]
+        tokens = self._decoder(prod(shape)).sample(self.n_length, generator)
         return self._rows(tokens, torch.int64).view(*shape, *self.batch_shape, *self.event_shape)
 
     def greedy_max(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -109,12 +107,12 @@ class Autoregressive(Distribution):
     def greedy_tempmax(self, alpha: float) -> tuple[Tensor, Tensor, Tensor]:
         """`greedy_max`, but after the start the model reads `softmax(alpha * scores)`, (B, 1, C), for each token."""
         alpha = TempMax(alpha).alpha
-        return self._greedy(lambda scores: (alpha * scores).softmax(-1))
+        return self._greedy(lambda logits: (alpha * logits).softmax(-1))
 
     @torch.no_grad()
     def beam_topk(self, K: int) -> Tensor:
         """The sequences that a beam of `K` finds, best first, (K, B, N, C); all zeros past an item's last."""
-        return self._search(checks.positive("K", K), Beam(self._decoder(1, self.normalize)))
+        return self._search(Beam(self._decoder(1), checks.positive("K", K), self.normalize))
 
     @torch.no_grad()
     def sample_without_replacement(
@@ -122,31 +120,28 @@ class Autoregressive(Distribution):
     ) -> Tensor:
         """Distinct sequences, each an exact draw from those not yet drawn; all zeros past an item's last."""
         shape = checks.sample_shape(sample_shape)
-        beam = Beam(self._decoder(1, normalize=True), is_random=True, generator=generator)
-        draws = self._search(max(prod(shape), 1), beam)[: prod(shape)]
+        beam = RandomBeam(self._decoder(1), max(prod(shape), 1), normalize=True, generator=generator)
+        draws = self._search(beam)[: prod(shape)]
         return draws.view(*shape, *self.batch_shape, *self.event_shape)
 
     def _greedy(self, soften: Callable[[Tensor], Tensor] | None) -> tuple[Tensor, Tensor, Tensor]:
         self._require(2)
-        steps: list[Tensor] = []
+        tokens, logits = self._decoder(1).greedy(self.n_length, soften)
+        scores = self._scores(logits)
+        total = scores.gather(2, tokens[..., None]).sum((1, 2))
+        require_sequences(total)
+        return self._rows(tokens, total.dtype), total, scores
 
-        def best(scores: Tensor) -> Tensor:
-            steps.append(scores)
-            return scores.max(-1).indices
+    def _search(self, beam: Beam) -> Tensor:
+        self._require(beam.width)
+        return self._rows(*beam.run(self.n_length))
 
-        decoder = self._decoder(1, self.normalize)
-        tokens, total = decoder.run(self.n_length, best, soften)
-        steps += [decoder.after_the_end(steps[0])] * (self.n_length - len(steps))
-        return self._rows(tokens, total.dtype), total, torch.stack(steps, 1)
-
-    def _search(self, width: int, beam: Beam) -> Tensor:
-        self._require(width)
-        tokens, dtype = beam.run(width, self.n_length)
-        return self._rows(tokens, dtype)
-
-    def _decoder(self, copies: int, normalize: bool) -> Decoder:
+    def _decoder(self, copies: int) -> Decoder:
         state = tuple(tensor.expand(copies, *tensor.shape).flatten(0, 1).contiguous() for tensor in self.init)
-        return Decoder(self.model, state, self.n_classes, normalize, self.start_class, self.end_class)
+        return Decoder(self.model, state, self.n_classes, self.start_class, self.end_class)
+
+    def _scores(self, logits: Tensor) -> Tensor:
+        return normalized(logits) if self.normalize else logits
 
     def _require(self, sequences: int) -> None:
         size = 8 * sequences * self.batch_shape[0] * self.n_length * self.n_classes
@@ -162,9 +157,10 @@ class Autoregressive(Distribution):
         if not isinstance(rows, Tensor):
             raise ValueError(f"value must be a tensor, got {type(rows).__name__}")
         checks.ends_with("value (without sparse=True)", rows, *self.event_shape)
-        found, tokens = rows.detach().max(-1)
-        marks = rows.count_nonzero(-1)
-        return torch.where((found == 1) & (marks == 1), tokens, _INVALID).masked_fill(marks == 0, _EMPTY)
+        rows = rows.detach().float()
+        mass = rows.abs().sum(-1)
+        is_one_hot = (mass == 1) & (rows.amax(-1) == 1)
+        return torch.where(is_one_hot, compact.chosen(rows), _INVALID).masked_fill(mass == 0, _EMPTY)
 
 
 class _Intractable(ValueError, AttributeError):
