@@ -13,7 +13,6 @@ from partita.codegen.llvm import F32, I64, Local, Operand, Pointer, Type, Value
 Entries = Callable[[Any, Any], Pointer]  # from a row and a column
 
 ROWS = 4  # of a tile. A product of more than one row reads and writes up to a multiple of so many.
-_CHAINS = 4  # independent sums that a single row keeps, to hide the latency of a multiply-add
 
 
 @dataclass(frozen=True)
@@ -30,8 +29,8 @@ class Product:
         """`columns` is a whole number of vectors."""
         width = ir.lanes_of(self.element)
         if isinstance(rows, int) and rows == 1:
-            for column in ir.loop(0, columns, width):
-                self._tile([0], [column], depth, _CHAINS)
+            for vectors in _runs(columns, (4, 1), width):
+                self._tile([0], vectors, depth, 2 if len(vectors) > 1 else 4)
             return
         has_32_registers = ir.lanes_of(F32) == 16
         for vectors in _runs(columns, (2, 1), width):
@@ -40,6 +39,7 @@ class Product:
                 self._tile([first + i for first in groups for i in range(ROWS)], vectors, depth, 1)
 
     def _tile(self, rows: Sequence[Operand], columns: Sequence[Value], depth: Operand, chains: int) -> None:
+        """Each entry is split into `chains` sums, so that enough are independent to hide a multiply-add's latency."""
         width, cells = ir.lanes_of(self.element), list(product(rows, columns))
         sums = [[Local(ir.constant(0, self.element, width)) for _ in cells] for _ in range(chains)]
 

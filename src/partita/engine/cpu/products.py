@@ -93,7 +93,7 @@ class ScaledProduct:
         self._sums = self._ratios = self._rows.vectors(sums)  # one is used on the way up, and the other down
         self._vectors, self._rests = self._columns.vectors(vectors), self._columns.vectors(rests)
         self._sources = [Local(0), Local(0)]  # the addresses of the matrix now prepared, and of its marks
-        self._held, self._used = Local(0), Local(0)
+        self._held, self._used, self._is_reversed = Local(0), Local(0), Local(ir.constant(0, ir.BOOL))
 
     def up(self, chart: Chart, step: Site) -> Iterator[Site]:
         """Loops over the gates, once `total` can answer for them."""
@@ -101,8 +101,7 @@ class ScaledProduct:
             self._refresh(chart, step)
             for site in members():
                 self._load(chart, site, self._vector, self._vectors, self._vector_scales, site.value(_SLOT))
-            forward = Product(self._sums, self._vectors, self._by_rows, self._element)
-            forward.emit(count, self._columns.used, self._rows.size)
+            self._multiply(self._sums, self._vectors, self._by_rows, count, self._columns, self._rows)
             for site in members():
                 yield from self._rows.each(site)
 
@@ -169,15 +168,28 @@ class ScaledProduct:
 
     def _pass_on(self, chart: Chart, count: Operand, members: Callable[[], Iterator[Site]]) -> None:
         held = self._held.get()
-        backward = Product(
-            self._rests, lambda i, k: self._ratios(held + i, k), self._by_columns, self._element
-        )
-        backward.emit(count, self._rows.used, self._columns.size)
+
+        def ratios(slot: Operand, row: Operand) -> Pointer:
+            return self._ratios(held + slot, row)
+
+        self._multiply(self._rests, ratios, self._by_columns, count, self._rows, self._columns)
         for member in members():
             for site in self._columns.each(member):
                 slot, column = site.value(_SLOT), self._columns.place(site)
                 rest, vector = self._rests(slot, column), self._vectors(held + slot, column)
                 chart.add_adjoint(site, self._vector, (rest.load(self._width) * vector.load(self._width),))
+
+    def _multiply(
+        self, out: Entries, vectors: Entries, matrix: Entries, count: Operand, summed: _Side, kept: _Side
+    ) -> None:
+        """The panels are read in the opposite order each time, beginning with those that are still in the cache."""
+        is_reversed = self._is_reversed.get()
+        self._is_reversed.set(~is_reversed)
+
+        def in_turn(entries: Entries) -> Entries:
+            return lambda i, panel: entries(i, select(is_reversed, kept.size - self._width - panel, panel))
+
+        Product(in_turn(out), vectors, in_turn(matrix), self._element).emit(count, summed.used, kept.size)
 
     def _release(self) -> None:
         with when(self._used.get().equals(0)):
