@@ -156,7 +156,7 @@ class AlignmentCRF(StructDistribution):
 
     @waits_once
     def _to_event(self, path: Tensor) -> Tensor:
-        height, width, _ = self.event_shape
+        width = self.event_shape[1]
         path = moved(checks.integers("path", path), self._device)
         checks.ends_with("path", path, "steps", 2)
         checks.batch_shape(scores=self.batch_shape, path=path.shape[:-2])
@@ -167,11 +167,9 @@ class AlignmentCRF(StructDistribution):
         is_move = (down.maximum(across) == 1) & (down.minimum(across) >= 0)
         valid = present & inside & is_move & pad(present, (1, 0), value=True)[..., :-1]
         move = MATCH + down - across
-        places = torch.where(valid, 1 + 3 * (i * width + j) + move, 0)  # place 0 takes the padding
         message = "path must list cells within the lengths, each one move after the last, and then only -1"
-        places = checks.unless(present & ~valid, places, message)
-        marks = places.new_zeros(*places.shape[:-1], 1 + 3 * height * width, dtype=self._dtype)
-        return torch.unflatten(marks.scatter(-1, places, 1.0)[..., 1:], -1, self.event_shape)
+        places = checks.unless(present & ~valid, (3 * (i * width + j) + move) * valid, message)
+        return compact.marked(places, valid, self.event_shape, self._dtype)
 
     def _compact(self, structure: Tensor) -> Tensor:
         """A path never turns back, so it is enough to know how many cells it has in each row and each column."""

@@ -1,5 +1,7 @@
 """Converts between 0/1 structures and the integers that name their parts."""
 
+from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import torch
@@ -20,41 +22,31 @@ def live_pairs(lengths: Tensor, size: int, device: torch.device) -> Tensor:
 
 
 def chosen(marks: Tensor) -> Tensor:
-    """The position of the 1 along the last dimension, or -1 if there is none."""
-    found, position = marks.max(-1)
-    return torch.where(found == 1, position, -1)
+    """The position of the one 1 along the last dimension, or -1 if there is none. A sum is faster than a search."""
+    size = marks.shape[-1]
+    dtype = marks.dtype if size <= 1 << 24 else torch.float64
+    numbers = (marks * torch.arange(1, size + 1, dtype=dtype, device=marks.device)).sum(-1)
+    return torch.where(numbers > 0, numbers.clamp(max=size) - 1, -1).long()
 
 
-def one_hot(name: str, values: Any, present: Tensor, size: int) -> Tensor:
-    """Booleans with a last dimension of `size`, true at each choice that is present."""
-    choices = moved(checks.integers(name, values), present.device)
-    checks.ends_with(name, choices, present.shape[-1])
-    checks.batch_shape(**{"scores": present.shape[:-1], name: choices.shape[:-1]})
-    choices = checks.within(name, torch.where(present, choices, 0), 0, size)
-    return (choices.unsqueeze(-1) == torch.arange(size, device=present.device)) & present.unsqueeze(-1)
+def choices(name: str, values: Any, present: Tensor, size: int) -> Tensor:
+    """Integers below `size` where they are present, and 0 elsewhere."""
+    numbers = moved(checks.integers(name, values), present.device)
+    checks.ends_with(name, numbers, present.shape[-1])
+    checks.batch_shape(**{"scores": present.shape[:-1], name: numbers.shape[:-1]})
+    return checks.within(name, numbers * present, 0, size)
 
 
-def segments(name: str, is_end: Tensor, last: Tensor, durations: int) -> tuple[Tensor, Tensor]:
-    """From the boundaries (..., N + 1) at which segments meet: which `[start, duration]` are segments, and their ends.
-
-    The boundaries must include 0 and `last`, and lie less than `durations` apart.
-    """
-    size, device = is_end.shape[-1] - 1, is_end.device
-    reach = torch.arange(size, device=device)[:, None] + torch.arange(durations, device=device)
-    ends, passed = reach.clamp(max=size), is_end.cumsum(-1)
-    spans = is_end[..., :-1, None] & is_end[..., ends] & (passed[..., ends] - passed[..., :-1, None] == 1)
-    spans = spans & (reach <= size)
-    covered = (spans * torch.arange(durations, device=device)).sum((-2, -1))
-    message = f"{name} must cover every token with segments of at most {durations - 1} tokens"
-    return checks.unless(covered != moved(last, device), spans, message), ends
+def one_hot(name: str, values: Any, present: Tensor, size: int, dtype: torch.dtype = torch.bool) -> Tensor:
+    """Rows of `size` entries, with a 1 at each choice that is present."""
+    return marked(choices(name, values, present, size)[..., None], present[..., None], (size,), dtype)
 
 
-def at_ends(structure: Tensor) -> Tensor:
-    """From 0/1 segments `[..., first, tokens - 1, label]`, each one's label at its last token, and -1 elsewhere."""
-    size, longest, _ = structure.shape[-3:]
-    extra = torch.arange(longest, device=structure.device)
-    first = torch.arange(size, device=structure.device)[:, None] - extra
-    return torch.where(first >= 0, chosen(structure)[..., first.clamp(min=0), extra], -1).amax(-1)
+def marked(places: Tensor, present: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """Structures of this shape with a 1 at each of their `places` that is present, in row-major order."""
+    batch = places.shape[:-1]
+    zeros = places.new_zeros((), dtype=dtype).expand(*batch, prod(shape))
+    return zeros.scatter_add(-1, places, present.to(dtype).expand_as(places)).view(*batch, *shape)
 
 
 def span_rows(structure: Tensor) -> Tensor:
@@ -77,6 +69,4 @@ def span_marks(spans: Tensor, size: int, labels: int, dtype: torch.dtype) -> Ten
     present = spans[..., :1] != -1
     first, last = checks.within("the words of spans", spans[..., :2] * present, 0, size).unbind(-1)
     label = checks.within("the labels of spans", spans[..., 2:] * present, 0, labels).squeeze(-1)
-    marks = torch.zeros(*spans.shape[:-2], size * size * labels, dtype=dtype, device=spans.device)
-    marks = marks.scatter_add(-1, (first * size + last) * labels + label, present.squeeze(-1).to(dtype))
-    return marks.view(*spans.shape[:-2], size, size, labels)
+    return marked((first * size + last) * labels + label, present.squeeze(-1), (size, size, labels), dtype)

@@ -15,12 +15,12 @@ from partita.structs import compact
 
 
 def recurrence() -> Program:
-    """The states are the target's labels with blanks around them. `sources` says how many can lead to each."""
+    """The states are the target's labels with blanks around them. `skips` is 1 for those that may skip a blank."""
     p = Builder("ctc")
     scores = p.input("log_probs", "T", "V")
     frames = p.integer("lengths", 0, scores.shape[0] + 1)
-    states = p.integer("states", 1, p.dimension("S") + 1)
-    symbol, sources = p.indices("symbols", ("S",), 0, scores.shape[1]), p.indices("sources", ("S",), 1, 4)
+    states = 2 * p.integer("target_lengths", 0, (p.dimension("S") + 1) >> 1) + 1
+    symbol, skips = p.indices("symbols", ("S",), 0, scores.shape[1]), p.indices("skips", ("S",), 0, 2)
 
     def useful(t: Index) -> tuple[Index, Index]:
         """The range of states after t frames. A frame moves on by two at most, and the last two must be reached."""
@@ -30,7 +30,7 @@ def recurrence() -> Program:
     prefix[0, 0] = ONE
     for t in p.steps(frames):
         state = p.axis(*useful(t + 1))
-        back = p.axis(maximum(state + 1 - useful(t)[1], 0), minimum(minimum(sources[state], state + 1), 3))
+        back = p.axis(maximum(state + 1 - useful(t)[1], 0), minimum(minimum(2 + skips[state], state + 1), 3))
         prefix[t + 1, state] = prefix[t, state - back].sum(back) * scores[t, symbol[state]]
     last = p.axis(*useful(frames))
     return p.build(prefix[frames, last].sum(last), degree=frames)
@@ -72,15 +72,28 @@ class CTC(StructuredDistribution):
         batch = checks.batch_shape(log_probs=scores.shape[:-2], targets=targets.shape[:-1])
         self.lengths = checks.lengths(lengths, batch, frames, shortest=0)
         self.target_lengths = checks.lengths(target_lengths, batch, targets.shape[-1], 0, "target_lengths")
-        present = compact.live(self.target_lengths, targets.shape[-1], scores.device)
-        labels = checks.within("targets", torch.where(present, targets, self.blank), 0, size)
-        message = f"targets must not hold the blank, {self.blank}: if it pads them, pass target_lengths"
-        self.targets = checks.unless(present & (labels == self.blank), labels, message)
-        after_blanks = pad(self.targets.unsqueeze(-1), (1, 0), value=self.blank).flatten(-2)
-        symbols = pad(after_blanks, (0, 1), value=self.blank)
-        sources = 2 + (symbols != symbols.roll(2, -1))  # a blank is skipped only between different labels
-        integers = [self.lengths, 2 * self.target_lengths + 1, symbols, sources]
+        labels = self._labels(targets, is_padded=target_lengths is not None)
+        self._symbols = symbols = labels.new_full((*labels.shape[:-1], 2 * labels.shape[-1] + 1), self.blank)
+        symbols[..., 1::2] = labels
+        skips = (symbols != symbols.roll(2, -1)).long()  # a blank is skipped only between different labels
+        integers = [self.lengths, self.target_lengths, symbols, skips]
         super().__init__(Problem(_PROGRAM, batch, [scores], integers), padded=lengths is not None)
+
+    def _labels(self, targets: Tensor, is_padded: bool) -> Tensor:
+        """The checked targets, with blanks for padding."""
+        is_blank = targets == self.blank
+        if is_padded:
+            present = compact.live(self.target_lengths, targets.shape[-1], targets.device)
+            targets, is_blank = torch.where(present, targets, self.blank), is_blank & present
+        message = f"targets must not hold the blank, {self.blank}: if it pads them, pass target_lengths"
+        return checks.unless(
+            is_blank, checks.within("targets", targets, 0, self.log_probs.shape[-1]), message
+        )
+
+    @property
+    def targets(self) -> Tensor:
+        """With blanks for padding."""
+        return self._symbols[..., 1::2]
 
     @property
     def loss(self) -> Tensor:
@@ -92,7 +105,7 @@ class CTC(StructuredDistribution):
         """Alignments as one-hot rows."""
         frames, size = self.event_shape
         present = compact.live(self.lengths, frames, self._device)
-        return compact.one_hot("symbols", symbols, present, size).to(self._dtype)
+        return compact.one_hot("symbols", symbols, present, size, self._dtype)
 
     def spans(self) -> Tensor:
         """Each label's first frame and the one after its last in the best alignment, (..., L, 2); -1 in the padding."""

@@ -139,7 +139,7 @@ class FactoredChainCRF(Constrainable):
 
     def to_event(self, tags: Tensor) -> Tensor:
         """Tag sequences as one-hot rows."""
-        return compact.one_hot("tags", tags, self.mask, self.event_shape[-1]).to(self._dtype)
+        return compact.one_hot("tags", tags, self.mask, self.event_shape[-1], self._dtype)
 
     def _evaluate(self, semiring: Semiring) -> Tensor:
         """A missing `start` or `end` is held as zeros, which only a semiring of logs would take for one."""

@@ -2,14 +2,13 @@
 
 from functools import cache
 
-import torch
 from torch import Tensor
 
 from partita import checks
 from partita.devices import moved, waits_once
 from partita.engine import ONE, Builder, Index, Problem, Program, as_index, minimum
 from partita.semirings import Semiring
-from partita.structs import compact
+from partita.structs import compact, segmentations
 from partita.structs.automata import Constrainable
 
 
@@ -120,13 +119,15 @@ class FactoredSemiMarkovCRF(Constrainable):
         checks.ends_with("labels", labels, size)
         checks.batch_shape(scores=self.batch_shape, labels=labels.shape[:-1])
         is_last = (labels != -1) & compact.live(self.lengths, size, self._device)
-        is_end = torch.nn.functional.pad(is_last, (1, 0), value=True)
-        spans, ends = compact.segments("labels", is_end, self.lengths, longest + 1)
-        marks = compact.one_hot("labels", labels, is_last, count)
-        return (spans[..., 1:, None] & marks[..., ends[:, 1:] - 1, :]).to(self._dtype)
+        label = compact.choices("labels", labels, is_last, count)
+        first, extra = segmentations.segments(is_last, self.lengths, longest)
+        return compact.marked(
+            (first * longest + extra) * count + label, is_last, self.event_shape, self._dtype
+        )
 
     def _compact(self, structure: Tensor) -> Tensor:
-        return compact.at_ends(structure)
+        count, segments = self.event_shape[-1], compact.chosen(structure.flatten(-2))
+        return segmentations.at_last_tokens(segments // count, segments % count, segments >= 0)
 
     def _evaluate(self, semiring: Semiring) -> Tensor:
         """A missing `start` or `end` is held as zeros, which only a semiring of logs would take for one."""

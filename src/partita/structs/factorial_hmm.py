@@ -120,7 +120,7 @@ class FactorialHMM(StructuredDistribution):
         checks.batch_shape(scores=self.batch_shape, states=states.shape[:-2])
         live = compact.live(self.lengths, size, self._device)
         digits = checks.within("states", states * live.unsqueeze(-1), 0, count)
-        return compact.one_hot("states", (digits * self._places()).sum(-1), live, joint).to(self._dtype)
+        return compact.one_hot("states", (digits * self._places()).sum(-1), live, joint, self._dtype)
 
     def _compact(self, structure: Tensor) -> Tensor:
         joint = compact.chosen(structure).unsqueeze(-1)

@@ -77,11 +77,11 @@ class HMM(Constrainable, StructDistribution):
             observations=observations.shape[:-1], transition=transition.shape[:-2], init=init.shape[:-1]
         )
         self.lengths = checks.lengths(lengths, batch, size)
-        symbols = observations * compact.live(self.lengths, size, emission.device)
-        emitted = torch.nn.functional.embedding(
-            checks.within("observations", symbols, 0, len(emission)), emission
-        )
-        self.states = FactoredChainCRF(emitted, transition, init, lengths=self.lengths)
+        if lengths is not None:
+            observations = observations * compact.live(self.lengths, size, emission.device)
+        symbols = checks.within("observations", observations, 0, len(emission))
+        emitted = emission.index_select(0, symbols.flatten()).view(*symbols.shape, states)
+        self.states = FactoredChainCRF(emitted, transition, init, lengths=lengths)
         edges = transition.unsqueeze(-3).expand(*transition.shape[:-2], size - 1, states, states)
         super().__init__(
             Problem(_PROGRAM, batch, [edges, emitted, init], [self.lengths]), padded=lengths is not None
@@ -112,7 +112,7 @@ class HMM(Constrainable, StructDistribution):
 
     def _to_event(self, states: Tensor) -> Tensor:
         """The edges that state sequences use."""
-        return edges_of(states, self.lengths, self.event_shape, self._device).to(self._dtype)
+        return edges_of(states, self.lengths, self.event_shape, self._dtype, self._device)
 
     def _under(self, automaton: Automaton | None) -> Self:
         constrained = super()._under(automaton)

@@ -58,7 +58,7 @@ class LinearChainCRF(Constrainable, StructDistribution):
 
     def _to_event(self, labels: Tensor) -> Tensor:
         """The edges that label sequences use."""
-        return edges_of(labels, self.lengths, self.event_shape, self._device).to(self._dtype)
+        return edges_of(labels, self.lengths, self.event_shape, self._dtype, self._device)
 
     def _compact(self, structure: Tensor) -> Tensor:
         labels = self.event_shape[-1]
@@ -73,7 +73,11 @@ class LinearChainCRF(Constrainable, StructDistribution):
         return super().log_prob(value) - single * math.log(len(self._lone_labels))
 
 
-def edges_of(labels: Tensor, lengths: Tensor, event_shape: torch.Size, device: torch.device) -> Tensor:
-    present = compact.live(lengths, event_shape[0] + 1, device)
-    marks = compact.one_hot("labels", labels, present, event_shape[-1])
-    return marks[..., 1:, :, None] & marks[..., :-1, None, :]
+def edges_of(
+    labels: Tensor, lengths: Tensor, event_shape: torch.Size, dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    edges, count, _ = event_shape
+    present = compact.live(lengths, edges + 1, device)
+    labels = compact.choices("labels", labels, present, count)
+    pairs = labels[..., 1:] * count + labels[..., :-1]
+    return compact.marked(pairs[..., None], present[..., 1:, None], (count, count), dtype)

@@ -4,11 +4,12 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from partita import checks
 from partita.devices import moved, waits_once
 from partita.engine import ONE, Builder, Problem, Program, minimum
-from partita.structs import compact
+from partita.structs import compact, segmentations
 from partita.structs.automata import Constrainable
 from partita.structs.classic import Args, StructDistribution
 
@@ -72,17 +73,21 @@ class SemiMarkovCRF(Constrainable, StructDistribution):
         labels = moved(checks.integers("labels", labels), self._device)
         checks.ends_with("labels", labels, size + 1)
         checks.batch_shape(scores=self.batch_shape, labels=labels.shape[:-1])
-        is_end = (labels != -1) & compact.live(self.lengths, size + 1, self._device)
-        marks = compact.one_hot("labels", labels, is_end, count)
-        spans, ends = compact.segments("labels", is_end, self.lengths - 1, durations)
-        label, previous = marks[..., ends, :, None], marks[..., :-1, None, None, :]
-        return (spans[..., None, None] & label & previous).to(self._dtype)
+        is_end = pad(
+            (labels[..., 1:] != -1) & compact.live(self.lengths - 1, size, self._device), (1, 0), value=True
+        )
+        labels = compact.choices("labels", labels, is_end, count)
+        first, extra = segmentations.segments(is_end[..., 1:], self.lengths - 1, durations - 1)
+        places = ((first * durations + extra + 1) * count + labels[..., 1:]) * count + labels.gather(
+            -1, first
+        )
+        return compact.marked(places, is_end[..., 1:], self.event_shape, self._dtype)
 
     def _compact(self, structure: Tensor) -> Tensor:
-        count = self.event_shape[-1]
-        pairs = compact.chosen(structure[..., :1, :, :, :].flatten(-3))
-        first = torch.nn.functional.pad(pairs.clamp(min=0) % count, (0, 1))[..., :1]
-        return torch.cat([first, compact.at_ends(structure[..., 1:, :, :].sum(-1))], -1)
+        count, edges = self.event_shape[-1], compact.chosen(structure.flatten(-3))
+        duration, label, previous = edges // count**2, edges // count % count, edges % count
+        ends = segmentations.at_last_tokens(duration - 1, label, edges >= 0)
+        return torch.cat([pad(previous * (edges >= 0), (0, 1))[..., :1], ends], -1)
 
     @waits_once
     def log_prob(self, value: Tensor) -> Tensor:
