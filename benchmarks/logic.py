@@ -35,8 +35,8 @@ def klay_circuit(path):
     return circuit
 
 
-def with_gradient(function, pos, neg):
-    leaves = [weights.clone().requires_grad_() for weights in (pos, neg)]
+def with_gradient(function, *inputs):
+    leaves = [tensor.clone().requires_grad_() for tensor in inputs]
 
     def run():
         value = function(*leaves)
@@ -45,9 +45,14 @@ def with_gradient(function, pos, neg):
     return run
 
 
-def pysdd_run(path, pos, neg, logs):
+def pysdd_node(path):
     manager = SddManager.from_vtree(Vtree.from_file(bytes(path.with_suffix(".vtree"))))
-    counter = manager.read_sdd_file(bytes(path)).wmc(log_mode=logs)
+    return manager, manager.read_sdd_file(bytes(path))
+
+
+def pysdd_run(path, pos, neg, logs, derivatives=True):
+    manager, node = pysdd_node(path)
+    counter = node.wmc(log_mode=logs)
     rows, n = np.ascontiguousarray(torch.cat([neg.flip(1), pos], 1).double()), pos.shape[1]
 
     def run():
@@ -55,8 +60,8 @@ def pysdd_run(path, pos, neg, logs):
         for row in rows:
             counter.set_literal_weights_from_array(row)
             values.append(counter.propagate())
-            slopes.append(list(map(counter.literal_derivative, range(-n, 0))))
-            slopes.append(list(map(counter.literal_derivative, range(1, n + 1))))
+            for literals in (range(-n, 0), range(1, n + 1)) if derivatives else ():
+                slopes.append(list(map(counter.literal_derivative, literals)))
         return values, slopes[1::2], manager
 
     return run
