@@ -12,11 +12,16 @@ def largest(name: str, array: NDArray[np.int64], start: int, stop: int) -> int:
     """The largest entry, once all are known to lie in `range(start, stop)`."""
     if not array.size:
         return start
-    above_start = int((array - start if start else array).view(np.uint64).max())  # too low wraps to too high
-    if above_start >= stop - start:
+    if 0 in array.strides:  # repeats, which `argmax` would copy
+        array = array[tuple([slice(None if stride else 1) for stride in array.strides])]
+    if start:
+        lowest, highest = array.item(array.argmin()), array.item(array.argmax())
+    else:  # one pass does: without its sign, a negative number is the largest
+        lowest = highest = array.item(array.view(np.uint64).argmax())
+    if lowest < start or highest >= stop:
         outside = array[(array < start) | (array >= stop)]
         raise ValueError(f"{name} must lie between {start} and {stop - 1}, got {outside[0]}")
-    return start + above_start
+    return int(highest)
 
 
 def positive(name: str, value: int) -> int:

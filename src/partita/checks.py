@@ -7,23 +7,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from partita import devices
+from partita import devices, modes
 from partita.bounds import between as between
 from partita.bounds import largest as largest
 from partita.bounds import positive as positive
 
 Lengths = Tensor | Sequence[int] | int | None
+_PLAIN = Tensor, torch.nn.Parameter
 
 
 def is_eager(*tensors: Tensor) -> bool:
     """Whether these are ordinary tensors whose values can be read, with nothing tracing or transforming."""
-    return not (
+    if (
         torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_tracing()
-        or any(type(t) not in (Tensor, torch.nn.Parameter) or t.is_meta for t in tensors)
-    )
+        or modes.is_transformed()
+        or modes.dispatch_modes()
+        or modes.is_jit_tracing()
+    ):
+        return False
+    for tensor in tensors:  # noqa: SIM110 (a generator takes twice as long)
+        if type(tensor) not in _PLAIN or tensor.is_meta:
+            return False
+    return True
 
 
 def scores(name: str, tensor: Tensor, *shape: str | int) -> Tensor:
@@ -105,9 +110,9 @@ def lengths(
 ) -> Tensor:
     """One length per item, or one for all."""
     if values is None:
-        return torch.full(tuple(batch), full, dtype=torch.int64, device="cpu")
+        return torch.full(tuple(batch), full, dtype=torch.int64, device=devices.HOST)
     tensor = integers(name, values)
-    if batch_shape(**{"scores": batch, name: tensor.shape}) != tuple(batch):
+    if tensor.shape != batch and batch_shape(**{"scores": batch, name: tensor.shape}) != tuple(batch):
         raise ValueError(f"{name} must have the batch shape {tuple(batch)}, got {tuple(tensor.shape)}")
     return within(name, tensor.clone(), shortest, full + 1)  # queries come later, and must not see edits
 
@@ -152,7 +157,7 @@ def within(name: str, tensor: Tensor, start: int, stop: int) -> Tensor:
     if not is_eager(tensor):
         return unless((tensor < start) | (tensor >= stop), tensor, f"{name} must lie between its limits")
     if tensor.is_cpu or devices.any_of((inside := tensor.clamp(start, stop - 1)) != tensor) or start >= stop:
-        largest(name, tensor.numpy(force=True), start, stop)
+        largest(name, devices.as_array(tensor), start, stop)
         return tensor
     return inside
 

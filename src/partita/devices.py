@@ -10,9 +10,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from partita import modes
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+HOST = torch.device("cpu")
 _unread: ContextVar[list[Tensor] | None] = ContextVar("unread", default=None)
 
 
@@ -41,12 +44,17 @@ def waits_once(query: Callable[Arguments, Result]) -> Callable[Arguments, Result
 
 def fetch(faults: Tensor) -> NDArray[Any]:
     """Numbers that are zero if all is well. Inside `waits_once` they are at first taken to be."""
-    if torch._C._are_functorch_transforms_active():  # under which `numpy` is refused
-        return np.array(faults.tolist()).reshape(faults.shape)
-    if (unread := _unread.get()) is None:
-        return faults.numpy(force=True)
+    if (unread := _unread.get()) is None or modes.is_transformed():
+        return as_array(faults)
     unread.append(faults)
     return np.zeros(faults.shape, np.int64)
+
+
+def as_array(tensor: Tensor) -> NDArray[Any]:
+    """Integers or booleans on the host. Those that are there already are not copied, if that can be helped."""
+    if modes.is_transformed():  # under which `numpy` is refused
+        return np.array(tensor.tolist(), np.int64).reshape(tensor.shape)
+    return tensor.numpy() if tensor.is_cpu else tensor.cpu().numpy()
 
 
 def any_of(faults: Tensor) -> bool:
@@ -55,7 +63,7 @@ def any_of(faults: Tensor) -> bool:
 
 def moved(tensor: Tensor, device: torch.device) -> Tensor:
     """The host need not wait for a copy to a GPU."""
-    return tensor.to(device, non_blocking=device.type == "cuda")
+    return tensor if tensor.device == device else tensor.to(device, non_blocking=device.type == "cuda")
 
 
 def distinct(tensor: Tensor) -> Tensor:

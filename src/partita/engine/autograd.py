@@ -6,191 +6,281 @@ derivative of the marginals is the `COVARIANCE` operation. Anything higher follo
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import inf, isnan
+from itertools import compress
+from math import inf, prod
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
+from partita import modes
 from partita.backends import backend
 from partita.checks import is_eager
-from partita.engine import portable
-from partita.engine.dispatch import execute, library, operator
+from partita.engine import dispatch, portable
+from partita.engine.layout import Shape, flat
 from partita.engine.program import PROGRAMS
 from partita.engine.request import Operation, Request
 
 Gradients = list[Tensor | None]
-_CONSTANT = (
+_OPERATIONS = {operation.value: operation for operation in Operation}
+_CONSTANT = {
     Operation.MAX_MARGINALS,
     Operation.SAMPLE,
     Operation.COUNT,
     Operation.RELATIVE,
     Operation.RESIDUE,
-)
+}
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Call:
+    """Its tensors have leading dimensions that broadcast to `batch`, and its results have `batch` itself."""
+
     program: str
     operation: Operation
+    batch: Shape
     count: int
-    wanted: tuple[int, ...]
+    wanted: Sequence[int]
     strict: bool
     backend: str
 
-    def __call__(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+    def __call__(self, *tensors: Tensor) -> Sequence[Tensor]:
         """The value, then the wanted arrays."""
-        if self.operation in _CONSTANT:
-            return self.execute(tuple(tensor.detach() for tensor in tensors))
-        function: type[torch.autograd.Function]
-        if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-            # Here `requires_grad` does not tell which inputs will be differentiated.
-            call, function = replace(self, wanted=(True,) * len(self.wanted)), _Transformable
-        elif torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-            wanted = tuple(want or t.requires_grad for want, t in zip(self.wanted, tensors, strict=False))
-            call, function = replace(self, wanted=wanted), _Eager
+        if not is_eager(*tensors) or modes.is_forward_mode():
+            return self._transformed(tensors)
+        tracked = [tensor.requires_grad for tensor in tensors] if torch.is_grad_enabled() else []
+        if True not in tracked:
+            return self.compute(tensors, self.wanted)[0]
+        if self.is_constant:
+            return self.compute([tensor.detach() for tensor in tensors], self.wanted)[0]
+        computed = [*map(max, self.wanted, tracked)]
+        return self._asked_for(_Eager.apply(self, computed, *tensors), computed)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.strict or self.operation in _CONSTANT
+
+    @property
+    def ranks(self) -> list[int]:
+        return self.operation.ranks(PROGRAMS[self.program])
+
+    def compute(self, tensors: Sequence[Tensor], wanted: Sequence[int]) -> tuple[list[Tensor], bool]:
+        """The results for plain tensors, and whether any item's may be NaN."""
+        request = Request(PROGRAMS[self.program], self.operation, tensors, self.count, wanted, self.batch)
+        results = dispatch.run(request, self.strict, self.backend)
+        outputs = dispatch.present(results.value, results.arrays)
+        if len(self.batch) != 1:
+            for output in outputs:  # in place, since autograd lets no one edit a view that it has returned
+                output.resize_(self._batched(output.shape))
+        return outputs, bool(np.count_nonzero(results.status))
+
+    def operate(self, tensors: Sequence[Tensor], wanted: Sequence[int]) -> list[Tensor]:
+        """The results for `flat` tensors, in a way that can be traced."""
+        options = self.program, self.operation, self.count, [*map(int, wanted)], self.strict, self.backend
+        return dispatch.operator(tensors, *options)  # type: ignore[no-any-return]
+
+    def _transformed(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        tensors = [flat(tensor, self.batch, rank) for tensor, rank in zip(tensors, self.ranks, strict=True)]
+        # Under a transform, `requires_grad` does not tell which inputs will be differentiated.
+        is_hidden = modes.is_transformed() or modes.is_forward_mode()
+        tracked = [is_hidden or (torch.is_grad_enabled() and tensor.requires_grad) for tensor in tensors]
+        if self.is_constant:
+            outputs = self.operate([tensor.detach() for tensor in tensors], self.wanted)
+        elif True not in tracked:
+            outputs = self.operate(tensors, self.wanted)
         else:
-            return self.execute(tensors)
-        value, *arrays = function.apply(call, *tensors)
-        computed = (want for want, has in zip(self.wanted, call.wanted, strict=True) if has)
-        return value, *(array for array, want in zip(arrays, computed, strict=True) if want)
+            computed = (*map(max, self.wanted, tracked),)
+            call = replace(self, batch=(prod(self.batch),), wanted=computed)
+            outputs = self._asked_for(_Transformable.apply(call, *tensors), computed)
+        return outputs if len(self.batch) == 1 else [o.reshape(self._batched(o.shape)) for o in outputs]
 
-    def execute(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        arguments = self.program, self.operation, self.count, [*map(int, self.wanted)], self.strict
-        return tuple((execute if is_eager(*tensors) else operator)(tensors, *arguments, self.backend))
+    def _batched(self, shape: Shape) -> Shape:
+        """A result's shape, with `batch` in place of the items."""
+        items = self.operation.traces
+        return *shape[:items], *self.batch, *shape[items + 1 :]
 
-    def spread(self, arrays: Sequence[Tensor | None]) -> Gradients:
-        """One entry per input, from one per wanted input."""
-        remaining = iter(arrays)
-        return [next(remaining) if want else None for want in self.wanted]
+    def _asked_for(self, outputs: Sequence[Tensor], computed: Sequence[int]) -> list[Tensor]:
+        """Without the arrays that only `backward` needs."""
+        return [outputs[0], *compress(outputs[1:], compress(self.wanted, computed))]
 
 
 def run(
-    tensors: list[Tensor], program: str, operation: str, count: int, wanted: list[int], strict: bool
-) -> tuple[Tensor, ...]:
+    tensors: list[Tensor],
+    program: str,
+    operation: str,
+    batch: Shape,
+    count: int,
+    wanted: list[int],
+    strict: bool,
+) -> Sequence[Tensor]:
     """The entry to the engine, in the plain types that a compiled graph can hold."""
-    return Call(program, Operation(operation), count, tuple(wanted), strict, backend.get())(*tensors)
+    return Call(program, _OPERATIONS[operation], batch, count, wanted, strict, backend.get())(*tensors)
 
 
 def _run_from_a_graph(tensors: list[Tensor], *arguments: Any) -> list[Tensor]:
     """An exported graph calls the operator itself, and must be differentiable too."""
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-        program, operation, count, wanted, strict, choice = arguments
-        return list(Call(program, Operation(operation), count, tuple(wanted), strict, choice)(*tensors))
-    with torch._C._AutoDispatchBelowAutograd():
-        return list(operator(tensors, *arguments))
+        program, operation, *options = arguments
+        return list(Call(program, Operation(operation), (tensors[0].shape[0],), *options)(*tensors))
+    with modes.below_autograd():
+        return list(dispatch.operator(tensors, *arguments))
 
 
-library.impl("run", _run_from_a_graph, "Autograd")
+dispatch.library.impl("run", _run_from_a_graph, "Autograd")
+
+
+class _Eager(torch.autograd.Function):
+    """`computed` says which arrays it returns: those that the call wants, and those that `backward` will."""
+
+    @staticmethod
+    def forward(ctx: Any, call: Call, computed: Sequence[int], *tensors: Tensor) -> tuple[Tensor, ...]:
+        outputs, may_be_nan = call.compute(tensors, computed)
+        _save(ctx, call, computed, may_be_nan, tensors, outputs)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, None, *_gradients(ctx, ctx.needs_input_grad[2:], *cotangents)
 
 
 class _Transformable(torch.autograd.Function):
+    """The same in the form that torch.func takes, which costs far more per call."""
+
     generate_vmap_rule = True
 
     @staticmethod
     def forward(call: Call, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return call.execute(tensors)
+        return tuple(call.operate(tensors, call.wanted))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-        ctx.call, ctx.inputs = inputs[0], len(inputs) - 1
-        ctx.save_for_backward(*inputs[1:], *output)
-        ctx.set_materialize_grads(False)
-        if ctx.call.operation is Operation.BEST:
-            ctx.mark_non_differentiable(*output[1:])
+        _save(ctx, inputs[0], inputs[0].wanted, True, inputs[1:], output)
 
     @staticmethod
-    def backward(ctx: Any, to_value: Tensor | None, *to_arrays: Tensor | None) -> tuple[Tensor | None, ...]:
-        call, saved, needed = ctx.call, ctx.saved_tensors, ctx.needs_input_grad[1:]
-        tensors, (value, *arrays) = saved[: ctx.inputs], saved[ctx.inputs :]
-        gradients: Gradients = [None] * len(tensors)
-        if to_value is not None:
-            gradients = _through_value(call, tensors, value, arrays, to_value, needed)
-        if call.operation is not Operation.BEST and any(cotangent is not None for cotangent in to_arrays):
-            cotangents = [c if c is None or c.layout == torch.strided else c.to_dense() for c in to_arrays]
-            more = _through_arrays(call, tensors, call.spread(cotangents))
-            if _may_be_nan(value):
-                used = sum((c != 0).flatten(1).any(1) for c in cotangents if c is not None)
-                more = [m if m is None else _zeroed(m, value.isnan() & (used == 0)) for m in more]
-            gradients = list(map(_add, gradients, more))
-        return None, *(gradient if need else None for gradient, need in zip(gradients, needed, strict=True))
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, *_gradients(ctx, ctx.needs_input_grad[1:], *cotangents)
 
 
-class _Eager(torch.autograd.Function):
-    """The same in autograd's plainer form, which torch.func refuses but which costs far less per call."""
-
-    @staticmethod
-    def forward(ctx: Any, call: Call, *tensors: Tensor) -> tuple[Tensor, ...]:
-        output = call.execute(tensors)
-        _Transformable.setup_context(ctx, (call, *tensors), output)
-        return output
-
-    backward = staticmethod(_Transformable.backward)
-
-
-def _through_value(
+def _save(
+    ctx: Any,
     call: Call,
+    computed: Sequence[int],
+    may_be_nan: bool,
     tensors: Sequence[Tensor],
-    value: Tensor,
-    arrays: Sequence[Tensor],
-    cotangent: Tensor,
-    needed: Sequence[bool],
+    outputs: Sequence[Tensor],
+) -> None:
+    ctx.record = call, computed, may_be_nan
+    ctx.save_for_backward(*tensors, *outputs)
+    ctx.set_materialize_grads(False)
+    if call.operation is Operation.BEST:
+        ctx.mark_non_differentiable(*outputs[1:])
+
+
+def _gradients(
+    ctx: Any, needed: Sequence[bool], to_value: Tensor | None, *to_arrays: Tensor | None
 ) -> Gradients:
+    """An undefined item that the loss leaves out must not reach parameters that it shares with others."""
+    (call, computed, may_be_nan), saved = ctx.record, ctx.saved_tensors
+    tensors, (value, *arrays) = saved[: len(needed)], saved[len(needed) :]
+    gradients: Gradients = [None] * len(tensors)
+    if to_value is not None:
+        slopes = _spread(arrays, computed, len(tensors))
+        if call.operation in (Operation.KL, Operation.COVARIANCE) and any(needed[-len(computed) :]):
+            slopes[-len(computed) :] = _slopes_in_extras(call, tensors, value)
+        if may_be_nan:
+            slopes = _zeroed(slopes, value.isnan() & (to_value == 0))
+        gradients = _through_value(call, slopes, to_value, needed)
+    if call.operation is not Operation.BEST and any(cotangent is not None for cotangent in to_arrays):
+        cotangents = [c if c is None or c.layout == torch.strided else c.to_dense() for c in to_arrays]
+        more = _through_arrays(call, tensors, _spread(cotangents, computed, len(computed)), computed)
+        if may_be_nan:
+            used = sum(_is_used(c, len(call.batch)) for c in cotangents if c is not None)
+            more = _zeroed(more, value.isnan() & (used == 0))
+        gradients = list(map(_add, gradients, more))
+    return [
+        gradient.sum_to_size(tensor.shape) if need and gradient is not None else None
+        for gradient, tensor, need in zip(gradients, tensors, needed, strict=True)
+    ]
+
+
+def _slopes_in_extras(call: Call, tensors: Sequence[Tensor], value: Tensor) -> Sequence[Tensor]:
+    """Of a mean in its directions, or of a divergence in the other scores."""
     inputs = len(call.wanted)
-    slopes = call.spread(arrays) + [None] * (len(tensors) - inputs)
-    if call.operation in (Operation.KL, Operation.COVARIANCE) and any(needed[-inputs:]):
-        marginals = replace(call, operation=Operation.LOG_PARTITION, wanted=(True,) * inputs)
-        log_z, *own = marginals(*tensors[:-inputs])
-        slopes[-inputs:] = own
-        if call.operation is Operation.KL:
-            _, *others = marginals(*tensors[-inputs:], *tensors[inputs:-inputs])
-            moves = (value != inf) & (log_z != -inf)
-            slopes[-inputs:] = [(q - p) * _like(moves, p) for p, q in zip(own, others, strict=True)]
-    unused = value.isnan() & (cotangent == 0) if _may_be_nan(value) else None
-    cotangent = cotangent.to(tensors[0].dtype)
-    gradients: Gradients = []
-    for slope, need in zip(slopes, needed, strict=True):
-        if slope is None or not need:
-            gradients.append(None)
-            continue
-        gradient = _like(cotangent, slope) * (slope if unused is None else _zeroed(slope, unused))
-        gradients.append(gradient.sum(0) if call.operation.traces else gradient)
+    marginals = replace(call, operation=Operation.LOG_PARTITION, wanted=(True,) * inputs)
+    log_z, *own = marginals(*tensors[:-inputs])
+    if call.operation is Operation.COVARIANCE:
+        return own
+    _, *others = marginals(*tensors[-inputs:], *tensors[inputs:-inputs])
+    moves = (value != inf) & (log_z != -inf)
+    return [(q - p) * _like(moves, p) for p, q in zip(own, others, strict=True)]
+
+
+def _through_value(call: Call, slopes: Gradients, cotangent: Tensor, needed: Sequence[bool]) -> Gradients:
+    """A slope that no one else has seen, or will, is scaled where it lies: fresh memory costs more than that."""
+    is_plain = is_eager(cotangent) and not modes.is_batched_gradient(cotangent)
+    in_place = is_plain and not (torch.is_grad_enabled() or any(call.wanted) or modes.keeps_graph())
+    gradients: Gradients = [None] * len(slopes)
+    for position, slope in enumerate(slopes):
+        if slope is not None and needed[position]:
+            cotangent = cotangent.to(dtype=slope.dtype)
+            factor = _like(cotangent, slope)
+            gradients[position] = slope.detach().mul_(factor) if in_place else factor * slope
     return gradients
 
 
-def _through_arrays(call: Call, tensors: Sequence[Tensor], cotangents: Gradients) -> Gradients:
-    inputs = len(call.wanted)
+def _through_arrays(
+    call: Call, tensors: Sequence[Tensor], cotangents: Gradients, wanted: Sequence[int]
+) -> Gradients:
+    """Each item's own, in the tensors that items share too."""
     if call.operation is Operation.SIGNED:
         raise NotImplementedError("a signed value has no second derivative here")
-    if call.operation in (Operation.LOG_PARTITION, Operation.RESTRICTED):
-        plain = list(tensors)
-        if call.operation is Operation.RESTRICTED:
-            plain[0] = plain[0].masked_fill(plain.pop() == 0, -inf)
+    ranks = zip(tensors, call.ranks, strict=True)
+    tensors = [t.expand(call.batch + t.shape[t.dim() - rank :]) for t, rank in ranks]
+    if call.operation not in (Operation.LOG_PARTITION, Operation.RESTRICTED):
+        return _pulled_back(call, tensors, cotangents)
+    inputs, plain = len(cotangents), list(tensors)
+    if call.operation is Operation.RESTRICTED:
+        plain[0] = plain[0].masked_fill(plain.pop() == 0, -inf)
+    covariance = replace(call, operation=Operation.COVARIANCE, wanted=wanted)
+    if any(c is not None and modes.is_batched_gradient(c) for c in cotangents):
+        # No kernel can read these. But the Hessian is symmetric, so its product with zeros pulls them back to it.
+        zeros = map(torch.zeros_like, plain[:inputs])
+        products = _pulled_back(covariance, [*plain, *zeros], cotangents)[-inputs:]
+    else:
         directions = [
-            torch.zeros_like(t) if c is None else c for t, c in zip(tensors, cotangents, strict=False)
+            torch.zeros_like(t) if c is None else c for t, c in zip(plain, cotangents, strict=False)
         ]
-        products = replace(call, operation=Operation.COVARIANCE)(*plain, *directions)[1:]
-        return call.spread(products) + [None] * (len(tensors) - inputs)
+        products = _spread(covariance(*plain, *directions)[1:], wanted, inputs)
+    return products + [None] * (len(tensors) - inputs)
 
-    integers = tensors[inputs : inputs + len(PROGRAMS[call.program].integers)]
+
+def _pulled_back(call: Call, tensors: Sequence[Tensor], cotangents: Gradients) -> Gradients:
+    """By following the portable back end."""
+    program, inputs = PROGRAMS[call.program], len(cotangents)
+    integers = tensors[inputs : inputs + len(program.integers)]
 
     def arrays(*reals: Tensor) -> list[Tensor]:
         wanted = [cotangent is not None for cotangent in cotangents]
-        request = Request(
-            PROGRAMS[call.program], call.operation, (*reals[:inputs], *integers, *reals[inputs:]), 1, wanted
-        )
+        given = *reals[:inputs], *integers, *reals[inputs:]
+        request = Request(program, call.operation, given, 1, wanted, call.batch)
         request.check()
-        return [array for array in portable.compute(request)[1] if array is not None]
+        return [a.reshape(call.batch + a.shape[1:]) for a in portable.compute(request)[1] if a is not None]
 
     pullback = torch.func.vjp(arrays, *tensors[:inputs], *tensors[inputs + len(integers) :])[1]
     gradients = pullback([cotangent for cotangent in cotangents if cotangent is not None])
     return [*gradients[:inputs], *[None] * len(integers), *gradients[inputs:]]
 
 
-def _may_be_nan(value: Tensor) -> bool:
-    """An undefined item that the loss leaves out must not reach parameters that it shares with others."""
-    return not (value.is_cpu and is_eager(value)) or isnan(value.sum().item())
+def _spread(arrays: Sequence[Tensor | None], computed: Sequence[int], size: int) -> Gradients:
+    """An entry for each of `size` tensors, from one for each computed array."""
+    remaining = iter(arrays)
+    return [next(remaining) if has else None for has in computed] + [None] * (size - len(computed))
+
+
+def _is_used(cotangent: Tensor, batch_rank: int) -> Tensor:
+    """Whether any of each item's entries is not zero."""
+    return (cotangent != 0).unsqueeze(-1).sum(list(range(batch_rank, cotangent.dim() + 1))) > 0
 
 
 def _add(a: Tensor | None, b: Tensor | None) -> Tensor | None:
@@ -199,9 +289,11 @@ def _add(a: Tensor | None, b: Tensor | None) -> Tensor | None:
     return a + b
 
 
-def _zeroed(array: Tensor, items: Tensor) -> Tensor:
-    return array.masked_fill(_like(items, array), 0)
+def _zeroed(arrays: Gradients, items: Tensor) -> Gradients:
+    return [None if array is None else array.masked_fill(_like(items, array), 0) for array in arrays]
 
 
 def _like(per_item: Tensor, array: Tensor) -> Tensor:
-    return per_item.reshape(per_item.shape + (1,) * (array.dim() - per_item.dim()))
+    if per_item.numel() == 1:
+        return per_item
+    return per_item.reshape(*per_item.shape, *[1] * (array.dim() - per_item.dim()))

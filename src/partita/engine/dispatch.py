@@ -19,42 +19,42 @@ from partita.errors import ImpossibleError
 LARGE_MATRIX, _LOCKSTEP_ITEMS = 1 << 18, 4
 
 
-def execute(
-    tensors: Sequence[Tensor],
-    program: str,
-    operation: str,
-    count: int,
-    wanted: Sequence[int],
-    strict: bool,
-    choice: str,
-) -> list[Tensor]:
-    """The value and the wanted arrays. If `strict`, an item without a derivation is an error."""
-    request = Request(PROGRAMS[program], Operation(operation), tensors, count, wanted)
-    name = backends.chosen(choice, tensors[0])
+def run(request: Request, strict: bool, choice: str) -> Results:
+    """On the back end that `choice` implies. If `strict`, an item without a derivation is an error."""
+    name = backends.chosen(choice, request.tensors[0])
     on_gpu = name == "triton"
     request.check(fetch=not on_gpu)
-    if not request.items or not count:
-        return _flatten(*request.empty_results())
-    run = {"cpu": _run_on_cpu, "triton": _run_on_gpu, "portable": portable.run}[name]
-    results = run(request)
+    if not request.items or not request.count:
+        return Results(*request.empty_results(), np.zeros(request.items, np.int64))
+    on_back_end = _run_on_cpu if name == "cpu" else _run_on_gpu if on_gpu else portable.run
+    results = on_back_end(request)
     if np.count_nonzero(results.status):
         if on_gpu and np.isin(results.status, (Status.BAD_INDEX, Status.SWAMPED)).any():
             request.check()
         _raise_errors(results.status, strict)
         if Status.SWAMPED.value in results.status:
-            huge_masks.rerun_swamped(request, results, run)
-    return _flatten(results.value, results.arrays)
+            huge_masks.rerun_swamped(request, results, on_back_end)
+    return results
 
 
 def shares_large_matrices(request: Request) -> bool:
     """Whether this is log Z on a CPU, for enough items that share the matrices, of which one is large."""
-    positions, scores = request.program.matrices, request.scores
+    positions = request.program.matrices
     return (
         request.items >= _LOCKSTEP_ITEMS
-        and any(scores[position].numel() >= request.items * LARGE_MATRIX for position in positions)
+        and any(_entries(request, position) >= LARGE_MATRIX for position in positions)
         and request.operation in (Operation.LOG_PARTITION, Operation.RESTRICTED)
-        and all(scores[i].is_cpu and not scores[i].stride(0) and i >= len(request.extras) for i in positions)
+        and all(_is_shared(request.scores[i]) and i >= len(request.extras) for i in positions)
     )
+
+
+def _entries(request: Request, position: int) -> int:
+    """In one item's part of an input."""
+    return request.tensors[position].shape[-len(request.program.inputs[position].shape) :].numel()
+
+
+def _is_shared(scores: Tensor) -> bool:
+    return scores.is_cpu and not scores.stride(0)
 
 
 def in_lockstep(request: Request, seeds: Tensor | None = None) -> Results | None:
@@ -69,10 +69,11 @@ def _kernels(name: str) -> Callable[..., Results]:
 
 
 def _run_on_cpu(request: Request) -> Results:
-    # Lockstep sums a matrix's array over the items, and here each item must have its own.
-    wants_a_matrix = any(request.wanted[position] for position in request.program.matrices)
-    if not wants_a_matrix and shares_large_matrices(request) and (results := in_lockstep(request)):
-        return results
+    if shares_large_matrices(request):
+        # Lockstep sums a matrix's array over the items, and here each item must have its own.
+        wants_a_matrix = any(request.wanted[position] for position in request.program.matrices)
+        if not wants_a_matrix and (results := in_lockstep(request)):
+            return results
     return _kernels("cpu")(request)
 
 
@@ -92,14 +93,29 @@ def _raise_errors(status: np.ndarray, strict: bool) -> None:
         raise ImpossibleError.of_item(items[0])
 
 
-def _flatten(value: Tensor, arrays: Sequence[Tensor | None]) -> list[Tensor]:
-    return [value, *(array for array in arrays if array is not None)]
+def _execute(
+    tensors: Sequence[Tensor],
+    program: str,
+    operation: str,
+    count: int,
+    wanted: Sequence[int],
+    strict: bool,
+    choice: str,
+) -> list[Tensor]:
+    """The operator, which gives the value and the wanted arrays. Its tensors begin with the items."""
+    request = Request(PROGRAMS[program], Operation(operation), tensors, count, wanted, (len(tensors[0]),))
+    results = run(request, strict, choice)
+    return present(results.value, results.arrays)
+
+
+def present(value: Tensor, arrays: Sequence[Tensor | None]) -> list[Tensor]:
+    return [value, *[array for array in arrays if array is not None]]
 
 
 def _shapes(
     tensors: Sequence[Tensor], program: str, operation: str, count: int, wanted: Sequence[int], *_: Any
 ) -> list[Tensor]:
-    return _flatten(*Request(PROGRAMS[program], Operation(operation), tensors, count, wanted).empty_results())
+    return present(*Request(PROGRAMS[program], Operation(operation), tensors, count, wanted).empty_results())
 
 
 def _vmap(info: Any, dims: Any, tensors: Sequence[Tensor], program: str, operation: str, *rest: Any) -> Any:
@@ -120,7 +136,7 @@ library.define(
     " -> Tensor[]",
     tags=[torch.Tag.cudagraph_unsafe],  # it reads the items' statuses
 )
-library.impl("run", execute, "CompositeExplicitAutograd")
+library.impl("run", _execute, "CompositeExplicitAutograd")
 torch.library.register_fake("partita::run", _shapes, lib=library)
 torch.library.register_vmap("partita::run", _vmap, lib=library)
 operator = torch.ops.partita.run.default

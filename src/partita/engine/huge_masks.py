@@ -71,7 +71,8 @@ def rerun_swamped(request: Request, results: Results, run: Callable[[Request], R
     operation, items = request.operation, np.flatnonzero(results.status == Status.SWAMPED.value)
     rows, dim = torch.from_numpy(items), int(operation.traces)
     scores, integers, extras = (
-        [t[rows] for t in part] for part in (request.scores, request.integers, request.extras)
+        [_rows(tensor, rows) for tensor in part]
+        for part in (request.scores, request.integers, request.extras)
     )
     is_kl = operation is Operation.KL
 
@@ -103,3 +104,8 @@ def rerun_swamped(request: Request, results: Results, run: Callable[[Request], R
         pending &= ~good
         if not pending.any():
             return
+
+
+def _rows(tensor: Tensor, rows: Tensor) -> Tensor:
+    """Those of some items. What the items share is not copied."""
+    return tensor[rows] if tensor.stride(0) else tensor[: len(rows)]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from partita import checks, devices
 from partita.engine import autograd, exact, huge_masks, pooling, portable
+from partita.engine.layout import flat
 from partita.engine.program import Program
 from partita.engine.request import SWAMPING, Operation, Request
 from partita.semirings import (
@@ -47,16 +48,13 @@ class Problem:
 
     def log_partition(self, marks: Tensor | None = None) -> Tensor:
         """The log of the derivations' total weight; with `marks`, of those that use no part marked 0."""
-        operation, extras = (
-            ("log_partition", []) if marks is None else ("restricted", self._like_inputs([marks]))
-        )
+        operation, extras = ("log_partition", []) if marks is None else ("restricted", [marks])
         if not pooling.applies(self.program, self.scores):
             return self._run(operation, extras)[0]
 
         def request(scores: Sequence[Tensor], wanted: Sequence[bool]) -> Request:
-            return Request(
-                self.program, Operation(operation), self.with_scores(scores)._tensors() + extras, 1, wanted
-            )
+            tensors = [*scores, *self.integers, *extras]
+            return Request(self.program, Operation(operation), tensors, 1, wanted, self.batch)
 
         def value(scores: Sequence[Tensor]) -> Tensor:
             return self.with_scores(scores)._run(operation, extras)[0]
@@ -101,7 +99,7 @@ class Problem:
         return self._run("entropy")[0]
 
     def kl(self, scores: Sequence[Tensor]) -> Tensor:
-        return self._run("kl", self._like_inputs(scores))[0]
+        return self._run("kl", scores)[0]
 
     def max_marginals(self) -> Tensor:
         return self._run("max_marginals", array=True)[1]
@@ -116,11 +114,11 @@ class Problem:
 
     def scored_best(self, count: int) -> Sequence[Tensor]:
         """`best_scores` without a gradient, and `best`, from one sweep."""
-        detached = self.with_scores([score.detach() for score in self.scores])
-        return detached._run("best", count=count, array=True, strict=True)
+        return self._run("best", count=count, array=True, strict=True)
 
     def sample(self, count: int, generator: torch.Generator | None = None) -> Tensor:
-        return self._run("sample", [self._seeds(generator)], count, array=True, strict=True)[1]
+        seeds = self._seeds(generator).view(self.batch)
+        return self._run("sample", [seeds], count, array=True, strict=True)[1]
 
     def _seeds(self, generator: torch.Generator | None) -> Tensor:
         device = self.scores[0].device if generator is None else generator.device
@@ -170,7 +168,7 @@ class Problem:
         primes = exact.primes_for(float(bound.max()) / math.log(2) + 2 + 32 * array)
         moduli = torch.tensor(primes, device=bound.device).repeat_interleave(math.prod(self.batch))
         problem = self.with_scores(weights).expand((len(primes), *self.batch))
-        residues = problem._run("residue", [moduli], array=array)[-1]
+        residues = problem._run("residue", [moduli.view(problem.batch)], array=array)[-1]
         return exact.from_residues(residues.flatten().view(len(primes), -1).numpy(force=True), primes)
 
     def evaluate(self, semiring: Semiring, seconds: Sequence[Tensor] = ()) -> Tensor:
@@ -224,20 +222,14 @@ class Problem:
         extras: Sequence[Tensor] = (),
         count: int = 1,
         array: int = False,  # how many of the first inputs
-        strict: bool = False,
+        strict: bool = False,  # an impossible item is an error, and nothing has a gradient
     ) -> Sequence[Tensor]:
         run = autograd.run
         if torch.compiler.is_compiling():
             from partita.engine.traced import run
         wanted = [1] * array + [0] * (len(self.scores) - array)
-        results = run([*self._tensors(), *extras], self.program.key, operation, count, wanted, strict)
-        if len(self.batch) == 1:
-            return results
-        items = results[0].dim() - 1
-        return [
-            result.reshape(result.shape[:items] + self.batch + result.shape[items + 1 :])
-            for result in results
-        ]
+        tensors = [*self.scores, *self.integers, *extras]
+        return run(tensors, self.program.key, operation, self.batch, count, wanted, strict)
 
     def _tensors(self) -> list[Tensor]:
         integers = zip(self.program.integers, self.integers, strict=True)
@@ -251,11 +243,7 @@ class Problem:
         ]
 
     def _flat(self, tensor: Tensor, rank: int) -> Tensor:
-        """The tensor with one dimension for all the items. One that they share is not copied."""
-        own = tuple(tensor.shape[tensor.dim() - rank :])
-        if tensor.dim() != len(self.batch) + rank or tensor.shape != self.batch + own:
-            tensor = tensor.expand(self.batch + own)
-        return tensor if len(self.batch) == 1 else tensor.reshape(math.prod(self.batch), *own)
+        return flat(tensor, self.batch, rank)
 
 
 def _difference(part: Tensor, whole: Tensor) -> Tensor:

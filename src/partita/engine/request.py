@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum, auto
-from functools import cached_property, lru_cache
 from itertools import compress
-from typing import Any
+from math import prod
 
 import numpy as np
 import torch
@@ -15,11 +14,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from partita import checks, devices
-from partita.engine.index import Symbol
+from partita.engine.layout import HostScope as HostScope
+from partita.engine.layout import Layout, Shape, flat, layout_of
 from partita.engine.program import MEASURED, Program
 
 Array = NDArray[np.int64]
-_HOST = torch.device("cpu")
 SWAMPING = 2.0**37  # from here, float64 rounds a sum of scores by more than 1e-5
 
 
@@ -45,7 +44,7 @@ class Operation(StrEnum):
     @property
     def traces(self) -> bool:
         """Whether the results have a leading dimension of `count` derivations."""
-        return self in (Operation.BEST, Operation.SAMPLE)
+        return self in ("best", "sample")
 
     @property
     def takes_key(self) -> bool:
@@ -59,6 +58,12 @@ class Operation(StrEnum):
             if self in (Operation.COVARIANCE, Operation.KL)
             else self is Operation.RESTRICTED
         )
+
+    def ranks(self, program: Program) -> list[int]:
+        """How many dimensions one item's part of each tensor has: the inputs, the integers and the extras."""
+        inputs = [len(table.shape) for table in program.inputs]
+        extras = [0] if self.takes_key else inputs[: self.paired_inputs(program)]
+        return [*inputs, *(len(spec.shape) for spec in program.integers), *extras]
 
     @property
     def can_divide(self) -> bool:
@@ -77,36 +82,24 @@ class Status(IntEnum):
     BAD_INDEX = 6  # an integer that the host has not checked is out of its range
 
 
-@dataclass
+@dataclass(slots=True)
 class Results:
     value: Tensor
     arrays: list[Tensor | None]
     status: Array
 
 
-@dataclass
-class HostScope:
-    """Evaluates sizes with NumPy: dimensions are ints, and items' integers are arrays over the items."""
-
-    values: dict[str, Any]
-
-    def value(self, symbol: Symbol) -> Any:
-        return self.values[symbol.name]
-
-    def lookup(self, array: str, indices: list[Any]) -> Any:
-        table = self.values[array]
-        return table[(np.arange(len(table)), *indices)]
-
-    def minimum(self, a: Any, b: Any) -> Any:
-        return np.minimum(a, b)
-
-
 class Request:
-    """One operation on a batch of items. Every tensor's first dimension runs over the items."""
+    """One operation on a batch of items.
+
+    `tensors` are the inputs, the integers and the extras, after leading dimensions that broadcast to `batch`, or
+    without it after one for the items. `scores`, `integers` and `extras` always have that one, as results do. They
+    are made when first read, since a CPU kernel needs only the `layout`.
+    """
 
     # Set by `check`:
+    layout: Layout
     dimensions: dict[str, int]
-    host: HostScope  # the dimensions, and every item's integers
     largest: HostScope  # the dimensions, and the largest of each item's single integers
 
     def __init__(
@@ -116,16 +109,15 @@ class Request:
         tensors: Sequence[Tensor],
         count: int,
         wanted: Sequence[int],
+        batch: Shape | None = None,
     ) -> None:
-        scores, integers = len(program.inputs), len(program.inputs) + len(program.integers)
         self.program, self.operation, self.count, self.wanted = program, operation, count, wanted
-        self.scores, self.integers, self.extras = (
-            tensors[:scores],
-            tensors[scores:integers],
-            tensors[integers:],
-        )
-        self.items = tensors[0].shape[0]
-        self._tensors = tensors
+        self.tensors, self.batch = tensors, (tensors[0].shape[0],) if batch is None else batch
+        self.items = prod(self.batch)
+        self.strides: Sequence[Shape | None] = [None] * len(tensors)  # the layout's, once it is known
+        self._flat = tensors if batch is None else None
+        self._host: HostScope | None = None
+        self._index_arrays: dict[str, Tensor] | None = None
 
     def __str__(self) -> str:
         return f"{self.operation} of {self.program.name} on {self.items:,} items"
@@ -135,42 +127,79 @@ class Request:
 
         Without `fetch`, integers that are on a device stay there, and the back end must check them.
         """
-        is_trusted = self.program.degree != MEASURED
-        layout = tuple([(tensor.shape, tensor.dtype) for tensor in self._tensors])
-        self.dimensions, ranges = _bind(self.program, self.operation, layout)
-        self.host, self.largest = HostScope(dict(self.dimensions)), HostScope(dict(self.dimensions))
-        for spec, tensor, (start, stop) in zip(self.program.integers, self.integers, ranges, strict=True):
-            if is_trusted and not (fetch or tensor.is_cpu):
-                continue
-            array = self.host.values[spec.name] = _on_host(tensor)
-            largest = checks.largest(spec.name, array if array.strides[0] else array[:1], start, stop)
-            if not spec.shape:
-                self.largest.values[spec.name] = largest
-        device = self.scores[0].device
-        for tensor in (*self.scores[1:], *self.extras):
-            if tensor.device != device:
-                raise ValueError(f"the scores are on {device}, but another tensor is on {tensor.device}")
-        if not is_trusted and self.items:
+        forms = tuple([(t.shape, t.stride(), t.dtype, t.device) for t in self.tensors])
+        layout = self.layout = layout_of(self.program, self.operation, self.batch, forms)
+        self.strides, self.dimensions, sizes = layout.strides, layout.dimensions, layout.dimensions.copy()
+        self.largest, self._host, self._fetched = HostScope(sizes), None, {}
+        for position, (name, start, stop, is_single) in enumerate(layout.ranges, len(self.program.inputs)):
+            tensor = self.tensors[position]
+            if not tensor.is_cpu:
+                if layout.is_trusted and not fetch:
+                    continue
+                tensor = devices.repeated_on(tensor, devices.HOST)
+            self._fetched[name] = tensor, len(layout.shapes[position])
+            largest = checks.largest(name, devices.as_array(tensor), start, stop)
+            if is_single:
+                sizes[name] = largest
+        if not layout.is_trusted and self.items:
             self._verify()
 
     def _verify(self) -> None:
         from partita.engine.verify import degrees  # which loads Numba, as only users' programs need
 
         measured = self.host.values[MEASURED.name] = degrees(self.program, self.host.values, self.items)
-        self.dimensions = self.dimensions | {MEASURED.name: int(np.max(measured))}
+        self.largest.values[MEASURED.name] = int(np.max(measured))
+        self.dimensions = self.dimensions | {MEASURED.name: self.largest.values[MEASURED.name]}
 
     def on_host(self) -> Request:
         """The same request, checked, with every tensor copied to the host."""
-        tensors = [devices.repeated_on(tensor, _HOST) for tensor in self._tensors]
-        request = Request(self.program, self.operation, tensors, self.count, self.wanted)
+        tensors = [devices.repeated_on(tensor, devices.HOST) for tensor in self.tensors]
+        request = Request(self.program, self.operation, tensors, self.count, self.wanted, self.batch)
         request.check()
         return request
 
-    @cached_property
+    def flat_tensor(self, position: int) -> Tensor:
+        if self._flat is None:
+            return flat(self.tensors[position], self.batch, len(self.layout.shapes[position]))
+        return self._flat[position]
+
+    @property
+    def flat_tensors(self) -> Sequence[Tensor]:
+        if self._flat is None:
+            ranks = self.operation.ranks(self.program)
+            self._flat = [flat(t, self.batch, rank) for t, rank in zip(self.tensors, ranks, strict=True)]
+        return self._flat
+
+    @property
+    def scores(self) -> Sequence[Tensor]:
+        return self.flat_tensors[: len(self.program.inputs)]
+
+    @property
+    def integers(self) -> Sequence[Tensor]:
+        return self.flat_tensors[len(self.program.inputs) :][: len(self.program.integers)]
+
+    @property
+    def extras(self) -> Sequence[Tensor]:
+        return self.flat_tensors[len(self.program.inputs) + len(self.program.integers) :]
+
+    @property
+    def host(self) -> HostScope:
+        """The dimensions, and every item's integers that `check` has fetched."""
+        if self._host is None:
+            arrays = {
+                name: devices.as_array(flat(tensor, self.batch, rank))
+                for name, (tensor, rank) in self._fetched.items()
+            }
+            self._host = HostScope(self.layout.dimensions | arrays)
+        return self._host
+
+    @property
     def index_arrays(self) -> dict[str, Tensor]:
         """The items' integers, on the device of the scores."""
-        pairs = zip(self.program.integers, self.integers, strict=True)
-        return {spec.name: devices.repeated_on(tensor, self.scores[0].device) for spec, tensor in pairs}
+        if self._index_arrays is None:
+            pairs, device = zip(self.program.integers, self.integers, strict=True), self.tensors[0].device
+            self._index_arrays = {spec.name: devices.repeated_on(tensor, device) for spec, tensor in pairs}
+        return self._index_arrays
 
     @property
     def degree(self) -> int:
@@ -178,58 +207,17 @@ class Request:
         return int(np.max(self.program.degree.evaluate(self.host)))
 
     @property
-    def leading(self) -> tuple[int, ...]:
+    def leading(self) -> Shape:
         """The dimensions with which every result begins."""
         return (self.count, self.items) if self.operation.traces else (self.items,)
 
-    def empty_results(
-        self,
-        empty_like: Callable[[Tensor, tuple[int, ...]], Tensor] = lambda like, shape: like.new_empty(shape),
-    ) -> tuple[Tensor, list[Tensor | None]]:
-        leading = self.leading
+    def empty_results(self) -> tuple[Tensor, list[Tensor | None]]:
         arrays = [
-            empty_like(tensor, leading + tensor.shape[1:]) if wanted else None
+            tensor.new_empty(self.leading + tensor.shape[1:]) if wanted else None
             for tensor, wanted in zip(self.scores, self.wanted, strict=True)
         ]
-        return self.scores[0].new_empty(leading, dtype=torch.float64), arrays
+        return self.tensors[0].new_empty(self.leading, dtype=torch.float64), arrays
 
     def result_entries(self) -> int:
-        entries = sum([tensor.numel() for tensor in compress(self.scores, self.wanted)])
-        return (entries + 2 * self.items) * self.count
-
-
-def _on_host(tensor: Tensor) -> Array:
-    if torch._C._are_functorch_transforms_active():  # under which `numpy` is refused
-        return np.array(tensor.tolist(), np.int64).reshape(tensor.shape)
-    return devices.repeated_on(tensor, _HOST).numpy()
-
-
-@lru_cache(maxsize=4096)
-def _bind(
-    program: Program, operation: Operation, layout: tuple[tuple[torch.Size, torch.dtype], ...]
-) -> tuple[dict[str, int], list[tuple[int, int]]]:
-    """The size of each dimension and the range of each integer, if the tensors' shapes and types fit."""
-    if program.divides and not operation.can_divide:
-        raise ValueError(f"{program.name} has quotient gates, on which {operation} is not defined")
-    (items, *_), real = layout[0]
-    if real not in (torch.float32, torch.float64):
-        raise ValueError(f"{program.inputs[0].name} must be float32 or float64, got {real}")
-    declared = [(table.name, table.shape, real) for table in program.inputs]
-    extras = declared[: operation.paired_inputs(program)]
-    declared += [(spec.name, spec.shape, torch.int64) for spec in program.integers]
-    declared += [("the seed or modulus", (), torch.int64)] if operation.takes_key else extras
-    if len(layout) != len(declared):
-        raise ValueError(f"{operation} of {program.name} takes {len(declared)} tensors, got {len(layout)}")
-    scope = HostScope({})
-    for (name, sizes, dtype), (shape, came) in zip(declared, layout, strict=True):
-        for size, actual in zip(sizes, (*shape[1:], *[0] * len(sizes)), strict=False):
-            if isinstance(size, Symbol):
-                scope.values.setdefault(size.name, actual)
-        expected = (items, *(size.evaluate(scope) for size in sizes))
-        if (shape, came) != (expected, dtype):
-            raise ValueError(
-                f"{name} must be {dtype} of shape {expected}, got {came} of shape {tuple(shape)}"
-            )
-    return scope.values, [
-        (spec.start.evaluate(scope), spec.stop.evaluate(scope)) for spec in program.integers
-    ]
+        entries = sum(map(prod, compress(self.layout.shapes, self.wanted)))
+        return (entries + 2) * self.items * self.count

@@ -1,0 +1,17 @@
+"""What torch is doing around a call. It has no public name for any of these, so the private ones are kept here."""
+
+import torch
+from torch.autograd import forward_ad
+
+is_transformed = torch._C._are_functorch_transforms_active  # by `torch.func`
+is_batched_gradient = torch._C._functorch.is_legacy_batchedtensor  # by `is_grads_batched`
+is_jit_tracing = torch._C._is_tracing
+dispatch_modes = torch._C._len_torch_dispatch_stack  # how many are active
+below_autograd = torch._C._AutoDispatchBelowAutograd
+keeps_graph = (
+    torch._C._autograd._get_current_graph_task_keep_graph
+)  # whether this backward pass may be repeated
+
+
+def is_forward_mode() -> bool:
+    return forward_ad._current_level >= 0

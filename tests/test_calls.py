@@ -1,0 +1,48 @@
+"""The path from a query to a kernel: layouts, gradients that are scaled in place, and what is kept."""
+
+import pytest
+import torch
+from suite.oracle import close
+from torch.autograd.functional import jacobian
+
+from partita import FactoredChainCRF, LinearChainCRF
+
+
+def leaf(*shape):
+    return torch.randn(shape, dtype=torch.float64, requires_grad=True)
+
+
+@pytest.mark.parametrize("shared", [(), (3,), (1, 3), (2, 1), (2, 3), (4, 1, 1), (4, 1, 3)])
+def test_scores_that_some_items_share(shared):
+    emissions, transitions = leaf(3, 2, 4, 5, 2).transpose(0, 2), leaf(*shared, 2, 2)
+    weights, results = torch.randn(4, 2, 3), []
+    copies = emissions.contiguous(), transitions.expand(4, 2, 3, 2, 2).contiguous()
+    for scores in ((emissions, transitions), copies):
+        d = FactoredChainCRF(*scores, lengths=torch.tensor([[5], [2]]))
+        loss = (weights * d.log_partition).sum() + d.marginals.square().sum()
+        results.append([loss, *torch.autograd.grad(loss, (emissions, transitions))])
+    close(*results)
+
+
+def test_a_graph_that_is_retained_gives_the_same_gradient_again():
+    edges = leaf(2, 3, 2, 2)
+    loss = 3 * LinearChainCRF(edges).log_partition.sum()
+    gradients = [torch.autograd.grad(loss, edges, retain_graph=keep)[0] for keep in (True, True, False)]
+    close(gradients, [3 * LinearChainCRF(edges.detach()).marginals] * 3)
+    assert not gradients[-1].requires_grad
+
+
+def test_a_backward_pass_leaves_the_marginals_alone():
+    problem = LinearChainCRF(leaf(2, 3, 2, 2))._problem
+    log_partition, marginals = problem.marginals()
+    before = marginals.clone()
+    (3 * log_partition).sum().backward()
+    close(marginals, before, 0)
+
+
+def test_a_vectorized_jacobian_of_the_marginals(backend):
+    def marginals(*scores):
+        return FactoredChainCRF(*scores, lengths=[3, 2]).marginals
+
+    scores = leaf(2, 3, 2), leaf(2, 2)
+    close(jacobian(marginals, scores, vectorize=True), jacobian(marginals, scores))
