@@ -335,17 +335,24 @@ def _add_columns(_: Any, target: Any, factors: Any, rows: Any, column: Any, lane
         arrays = [context.make_array(signature.args[n])(context, builder, arguments[n]) for n in range(3)]
 
         def place(which: int, *indices: Any) -> Any:
-            return cgutils.get_item_pointer(context, builder, signature.args[which], arrays[which], indices)
+            kind, checks = signature.args[which], context.enable_boundscheck
+            return cgutils.get_item_pointer(
+                context, builder, kind, arrays[which], indices, boundscheck=checks
+            )
 
-        out = builder.bitcast(place(0, arguments[3]), vector.as_pointer())
+        def columns(which: int, *row: Any) -> Any:
+            place(
+                which, *row, builder.add(arguments[3], arguments[3].type(vector.count - 1))
+            )  # for its check
+            return builder.bitcast(place(which, *row, arguments[3]), vector.as_pointer())
+
+        out = columns(0)
         total = cgutils.alloca_once_value(builder, builder.load(out, align=8))
         with cgutils.for_range(builder, arrays[1].nitems) as loop:
             factor = builder.insert_element(
                 vector(None), builder.load(place(1, loop.index)), ir.IntType(32)(0)
             )
-            row = builder.load(
-                builder.bitcast(place(2, loop.index, arguments[3]), vector.as_pointer()), align=8
-            )
+            row = builder.load(columns(2, loop.index), align=8)
             term = builder.fmul(builder.shuffle_vector(factor, factor, zeros), row, flags=["contract"])
             builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
         builder.store(builder.load(total), out, align=8)
