@@ -25,7 +25,15 @@ def kernels(program, operation, sizes, spare=1):
         yield kernel(variant._replace(team=False), True)
 
 
+def every_kind_of_instruction():
+    """Sums, maxima and traces, and the barrier of a team of blocks."""
+    yield from kernels(linear_chain._PROGRAM, Operation.LOG_PARTITION, {"labels": 100}, spare=100)
+    yield from kernels(linear_chain._PROGRAM, Operation.MAX_MARGINALS, {})
+    yield from kernels(evaluation.LOGIC, Operation.SAMPLE, {})
+
+
 def every_kernel():
+    yield from every_kind_of_instruction()
     for operation in Operation:
         yield from kernels(linear_chain._PROGRAM, operation, {})
     problems = [getattr(models.build(name), "_problem", None) for name in models.MODELS]
@@ -35,8 +43,6 @@ def every_kernel():
         yield from kernels(
             program, Operation.LOG_PARTITION, {"NT": 1, "T": 1, "R": 1} if "cfg" in program.name else {}
         )
-    yield from kernels(evaluation.LOGIC, Operation.SAMPLE, {})
-    yield from kernels(linear_chain._PROGRAM, Operation.LOG_PARTITION, {"labels": 100}, spare=100)
     yield from kernels(linear_chain._PROGRAM, Operation.BEST, {"edges": 100_000, "labels": 4}, spare=100)
 
 
@@ -55,5 +61,6 @@ def dense_binaries(target):
 
 if __name__ == "__main__":
     target = GPUTarget("cuda", int(sys.argv[1]), 32)
-    for binary in [*(each.compile(target) for each in every_kernel()), *dense_binaries(target)]:
+    chosen = every_kernel() if target.arch >= 90 else every_kind_of_instruction()  # all take minutes
+    for binary in [*(each.compile(target) for each in dict.fromkeys(chosen)), *dense_binaries(target)]:
         print(binary.name, len(binary.asm["cubin"]), re.search(r"\.target (\w+)", binary.asm["ptx"])[1])
