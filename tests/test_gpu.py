@@ -10,7 +10,7 @@ import torch
 from suite.oracle import close
 
 import partita
-from partita.engine import Problem
+from partita.engine import Builder, Problem
 from partita.engine.request import Operation, Request, Status
 from partita.engine.scan import scanned
 from partita.structs import factored_chain, hmm, linear_chain, span_tree
@@ -119,6 +119,15 @@ def test_a_kernel_checks_the_integers_that_it_reads(tag):
     request.check()
     tags[1, 2] = tag
     assert gpu.run(request).status.tolist() == [Status.DONE, Status.BAD_INDEX]
+
+
+def test_a_subscript_that_overflows_int32_on_its_way_is_refused():
+    p = Builder("every_other")
+    scores = p.input("scores", "size")
+    entry = p.axis(*scores.shape)
+    program = p.build(scores[entry * 2**30 >> 31].sum(entry), degree=1)
+    with partita.use_backend("triton"), pytest.raises(partita.TooLargeError, match="subscripts exceed"):
+        Problem(program, (), [torch.zeros(6)], []).log_partition()
 
 
 def chains(size):

@@ -36,6 +36,13 @@ def test_outputs_and_gradients(graph, kronecker, dtype, widths, rows, monkeypatc
     assert_exact(dense.evaluate, plan.restricted([len(graph) - 1, 0]), strided)
 
 
+def test_a_code_beyond_the_table_is_not_followed():
+    plan, operands = problem(regions.chain(2), False, torch.float32, [2], 2)
+    operands.codes[:] = torch.tensor([[0, -1], [0, operands.tables[0].shape[1]]])
+    for member in fused.evaluate(plan, operands)[0]:
+        assert_close(member[0], member[1])
+
+
 def test_rows_that_scaling_spoils_are_found():
     plan, operands = problem(regions.chain(2), False, torch.float32, [2], 5)
     extremes = torch.tensor([[1, 1e-40], [1e-40, 1], [math.nan, 1], [3e38, 1], [1, 1]])

@@ -27,7 +27,7 @@ def multiprocessors(device: torch.device) -> int:
 
 
 class Kernel:
-    """The code that `emit` writes, for blocks of `warps` times 32 threads. If they `meet`, it is `cooperative`."""
+    """The code that `emit` writes, for blocks of `warps` times 32 threads. Blocks that `meet` need `cooperative`."""
 
     def __init__(self, name: str, emit: Callable[[], None], warps: int, cooperative: bool = False) -> None:
         self._name, self._emit = name, emit
@@ -57,12 +57,8 @@ class Kernel:
             self._emit()
         text = source.text(self._name)
         file = f"<partita {hashlib.sha256(text.encode()).hexdigest()[:16]}>"
-        linecache.cache[file] = (
-            len(text),
-            None,
-            text.splitlines(keepends=True),
-            file,
-        )  # Triton reads the source
+        lines = text.splitlines(keepends=True)
+        linecache.cache[file] = len(text), None, lines, file  # Triton reads the source
         namespace = {"__name__": __name__, "tl": triton.language}
         exec(compile(text, file, "exec"), namespace)
         return triton.jit(namespace[self._name])

@@ -72,6 +72,8 @@ class Target:
         return constant(number, element)
 
     def binary(self, operator: str, a: Operand, b: Operand) -> Value:
+        if isinstance(a, Value) and values.is_identity(operator, a, b):
+            return a
         a, b = align(a, b)
         if name := (_REAL if a.element.is_real else _INTEGER).get(operator):
             return Value(getattr(self.builder, name)(a.llvm, b.llvm))

@@ -13,7 +13,7 @@ from math import isfinite
 from typing import Any, NamedTuple
 
 from partita.codegen import values
-from partita.codegen.values import BOOL, I32, I64, Operand, Type, language
+from partita.codegen.values import BOOL, F32, I32, I64, Operand, Type, language
 
 _COMPARISONS = ("<", "<=", ">", ">=", "==")
 _FUNCTIONS = {
@@ -43,9 +43,7 @@ class Source:
         self._prologue: list[str] = []
         self._lines: list[str] = []
         self._constants: dict[tuple[str, Type], Value] = {}
-        self._known: list[dict[str, Value]] = [
-            {}
-        ]  # in each open scope, the pure expressions already computed
+        self._known: list[dict[str, Value]] = [{}]  # the pure expressions of each open scope
         self._names = 0
 
     def text(self, name: str) -> str:
@@ -96,16 +94,16 @@ class Source:
         return self._constants[literal, element]
 
     def binary(self, operator: str, a: Operand, b: Operand) -> Value:
-        if isinstance(a, Value) and isinstance(b, int) and (operator, b) in (("+", 0), ("*", 1), ("-", 0)):
+        if isinstance(a, Value) and values.is_identity(operator, a, b):
             return a
         a, b = self._align(a, b)
         expression = f"{a} {operator} {b}"
         if operator == ">>":
             unsigned = f"tl.u{a.element.value}"
             expression = f"({a}.to({unsigned}) >> {b}.to({unsigned})).to(tl.{a.element.value})"
-        if operator in _COMPARISONS and not varying(
-            a, b
-        ):  # else Triton's interpreter broadcasts it as a number
+        if operator == "/" and a.element is F32:  # Triton's own `/` may be two units off in the last place
+            expression = f"tl.div_rn({a}, {b})"
+        if operator in _COMPARISONS and not varying(a, b):  # else the interpreter broadcasts it as a number
             expression = f"{self.constant(1, BOOL)} & ({expression})"
         return self.let(expression, BOOL if operator in _COMPARISONS else a.element, varying(a, b))
 

@@ -101,6 +101,11 @@ def constant(number: float, element: Type = I64) -> Any:
     return language.get().constant(number, element)
 
 
+def is_identity(operator: str, a: Value, b: Operand) -> bool:
+    """Whether `a operator b` is sure to be `a`, as in much of the arithmetic of subscripts."""
+    return not a.element.is_real and isinstance(b, int) and (operator, b) in (("+", 0), ("-", 0), ("*", 1))
+
+
 def select(condition: Value, a: Operand, b: Operand) -> Any:
     return language.get().select(condition, a, b)
 

@@ -76,6 +76,12 @@ def read_stack(stacks: tl.tensor, number: tl.tensor) -> Any:
 
 
 @triton.jit
+def is_entry(stack: Stack, codes: tl.tensor) -> Any:
+    """As on a CPU, a code outside the table counts as missing."""
+    return (codes >= 0) & (codes < stack.entries)
+
+
+@triton.jit
 def table_entries(stack: Stack, step: Step, codes: tl.tensor, units: tl.tensor) -> Any:
     return _start(stack, step) + codes[:, None] * stack.entry_stride + units[None, :] * stack.unit_stride
 

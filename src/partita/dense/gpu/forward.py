@@ -66,7 +66,7 @@ def _look_up(
     table, extremes = c.read_stack(chart.stacks, step.stack), _no_extremes(rows)
     variable = step.variable + tl.zeros_like(rows)
     code = tl.load(row_codes + variable, variable >= 0, -1)
-    is_seen = code[:, None] >= 0
+    is_seen = c.is_entry(table, code)[:, None]
     for first in range(0, step.width, UNITS):
         units = first + tl.arange(0, UNITS)
         inside = units[None, :] < step.width
@@ -126,11 +126,8 @@ def _sums(
     KRONECKER: tl.constexpr,
 ) -> Any:
     """Some units of the matrix times the terms, and the sum of the sizes of each one's weights."""
-    stack, total, gains = (
-        c.read_stack(chart.stacks, step.stack),
-        c.zeros(ROWS, UNITS),
-        tl.zeros((UNITS,), tl.float32),
-    )
+    stack = c.read_stack(chart.stacks, step.stack)
+    total, gains = c.zeros(ROWS, UNITS), tl.zeros((UNITS,), tl.float32)
     for term in range(step.first_term, step.end_term):
         left, right, start = c.read_term(chart, term)
         share = c.share(chart, left, right, rows, top)[:, None]

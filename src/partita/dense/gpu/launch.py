@@ -49,27 +49,25 @@ def run(
     stacks = devices.moved(torch.from_numpy(records), codes.device)
     values, exponents = tensors[0].new_zeros(shape), codes.new_empty(shape[:2], dtype=torch.float64)
     options = {"ROWS": ROWS, "UNITS": units, "COMPLEX": parts > 1, "KRONECKER": plan.kronecker, **OPTIONS}
+
+    def take_turn(rows: slice) -> None:
+        """Its chart is freed before the next turn's is made."""
+        live = len(codes[rows])
+        chart = _chart(plan, stacks, stacks[len(tensors) :], live, size, parts, passes)
+        jobs, sizes = len(steps.steps) * (chart.height // ROWS), (live, codes.shape[1], *shape[1:])
+        up, down = codes.new_zeros(2, 4 + 4 * cdiv(jobs, 4), dtype=torch.int32)  # both aligned to 16 bytes
+        forward[(jobs,)](chart, up, codes[rows], _reals(values[rows]), exponents[rows], *sizes, **options)
+        if mode is Mode.FORWARD:
+            return
+        seeds = values[rows].conj().reciprocal() if cotangents is None else cotangents[rows]
+        reverse[(jobs,)](chart, down, codes[rows], _reals(seeds), *sizes, **options)
+        if any(wanted[: len(plan.shapes)]):
+            squares = (size // units) ** 2 * (steps.widest if plan.kronecker else 1)
+            matrix_gradients[len(steps.terms) * squares, cdiv(live, _ROWS_PER_SUM)](chart, squares, **options)
+
     with torch.cuda.device(codes.device) if codes.is_cuda else nullcontext():
         for first in range(0, len(codes), at_once):
-            rows, live = slice(first, first + at_once), min(at_once, len(codes) - first)
-            chart = _chart(plan, stacks, stacks[len(tensors) :], live, size, parts, passes)
-            jobs = len(steps.steps) * (chart.height // ROWS)
-            signals, sizes = (
-                codes.new_zeros(passes, 4 + 4 * cdiv(jobs, 4), dtype=torch.int32),
-                (live, codes.shape[1], *shape[1:]),
-            )
-            forward[(jobs,)](
-                chart, signals[0], codes[rows], _reals(values[rows]), exponents[rows], *sizes, **options
-            )
-            if mode is Mode.FORWARD:
-                continue
-            seeds = values[rows].conj().reciprocal() if cotangents is None else cotangents[rows]
-            reverse[(jobs,)](chart, signals[1], codes[rows], _reals(seeds), *sizes, **options)
-            if any(wanted[: len(plan.shapes)]):
-                squares = (size // units) ** 2 * (steps.widest if plan.kronecker else 1)
-                matrix_gradients[len(steps.terms) * squares, cdiv(live, _ROWS_PER_SUM)](
-                    chart, squares, **options
-                )
+            take_turn(slice(first, first + at_once))
     return values, exponents, gradients
 
 
@@ -85,20 +83,19 @@ def _chart(
 
 
 def _tables(plan: Plan, device: torch.device) -> _Tables:
+    """The host waits for these copies, since later calls may use them on any stream."""
     own = plan.derive(schedule)
     steps, terms = Step(*own.steps.T), Term(*own.terms.T)
     owners = np.arange(len(own.steps)).repeat(steps.end_term - steps.first_term)
     uses = np.bincount(np.concatenate([terms.left, terms.right]), minlength=len(own.steps))
     arrays = own.steps, own.terms, _deepest_first(terms, owners, len(own.steps)), uses, owners
-    return _Tables(*[devices.moved(torch.from_numpy(array.astype(np.int32)), device) for array in arrays])
+    return _Tables(*[torch.from_numpy(array.astype(np.int32)).to(device) for array in arrays])
 
 
 def _deepest_first(terms: Any, owners: Array, count: int) -> Array:
     """Each step comes as late as it can, so that a deep path overlaps the rest and vectors are read while cached."""
     depth = [0] * count
-    for owner, left, right in reversed(
-        list(zip(owners.tolist(), terms.left.tolist(), terms.right.tolist(), strict=True))
-    ):
+    for owner, left, right in np.column_stack([owners, terms.left, terms.right])[::-1].tolist():
         depth[left], depth[right] = max(depth[left], depth[owner] + 1), max(depth[right], depth[owner] + 1)
     return np.argsort(np.negative(depth), kind="stable")
 

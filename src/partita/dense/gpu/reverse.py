@@ -33,14 +33,8 @@ def reverse(
     c.wait_for(signals + step.slot * tiles, tl.load(chart.uses + step.slot))
     if step.kind == c.LEAF:
         row_codes = codes + rows.to(tl.int64) * variables + step.variable
-        _add_to_table(
-            chart,
-            step,
-            rows,
-            tl.load(row_codes, rows < tl.where(step.variable >= 0, live, 0), -1),
-            UNITS,
-            COMPLEX,
-        )
+        code = tl.load(row_codes, rows < tl.where(step.variable >= 0, live, 0), -1)
+        _add_to_table(chart, step, rows, code, UNITS, COMPLEX)
     elif step.kind == c.OUTPUT:
         starts = cotangents + (rows.to(tl.int64) * outputs + step.index) * width * (1 + COMPLEX)
         _seed(chart, c.read_term(chart, step.first_term)[0], rows, starts, rows < live, UNITS, COMPLEX)
@@ -108,7 +102,7 @@ def _add_to_table(
     for first in range(0, tl.where(gradient.address != 0, step.width, 0), UNITS):
         units = first + tl.arange(0, UNITS)
         number = c.rescaled(chart, chart.adjoints, step, rows, units, COMPLEX)
-        inside = (code[:, None] >= 0) & (units[None, :] < step.width)
+        inside = c.is_entry(gradient, code)[:, None] & (units[None, :] < step.width)
         c.accumulate(c.table_entries(gradient, step, code, units), 1, number, inside, COMPLEX)
 
 

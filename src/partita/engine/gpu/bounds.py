@@ -3,7 +3,18 @@
 from collections.abc import Mapping
 from math import prod
 
-from partita.engine.index import Index, Linear, Lookup, Masked, Minimum, Role, Shifted, Symbol, Variable
+from partita.engine.index import (
+    Index,
+    Linear,
+    Lookup,
+    Masked,
+    Minimum,
+    Product,
+    Role,
+    Shifted,
+    Symbol,
+    Variable,
+)
 from partita.engine.program import Program
 
 
@@ -13,6 +24,9 @@ class Bounds:
 
     def most(self, index: Index) -> int:
         return self._interval(index)[1]
+
+    def magnitude(self, index: Index) -> int:
+        return max(map(abs, self._interval(index)))
 
     def extent(self, variable: Variable) -> int:
         """The most values that it takes in one run of its loop."""
@@ -38,6 +52,8 @@ class Bounds:
             case Minimum(a, b):
                 low, high = map(min, zip(self._interval(a), self._interval(b), strict=True))
                 return low, high
+            case Product(a, b):
+                return 0, self.most(a) * self.most(b)
             case Shifted(value, bits):
                 return 0, self.most(value) >> bits
             case Masked(value, mask):

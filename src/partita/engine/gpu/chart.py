@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from partita.codegen import tiles, values
@@ -63,9 +64,9 @@ class Chart(chart.Chart[Site]):
         inputs: dict[Table, list[Plane]],
         crew: Crew,
     ) -> None:
-        places = place_tables(program, site.evaluate, lambda table: Planes.count(program, table, arithmetic))[
-            0
-        ]
+        places, _ = place_tables(
+            program, site.evaluate, partial(Planes.count, program, arithmetic=arithmetic)
+        )
         tables = {
             table: Planes.of([Plane(scratch + offset, strides) for offset, strides in planes], arithmetic)
             for table, planes in places.items()

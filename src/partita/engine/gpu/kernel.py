@@ -41,9 +41,10 @@ class Item:
         self.variant, self.program, self.operation = variant, variant.program, variant.operation
         self.stored: Type = F32 if variant.single else F64
         argument, program, slot = tiles.source().argument, self.program, tiles.block_index(0).to(I64)
-        self.item, self.items = argument() + slot, argument()
-        self.status, self.values = (Pointer.at(argument(), element) + self.item for element in (I32, F64))
+        self.item = argument() + slot
         self.crew = Crew(Pointer.at(argument(), I32) + self.item * FLAGS, variant.team)
+        self.items = argument()
+        self.status, self.values = (Pointer.at(argument(), element) + self.item for element in (I32, F64))
         scratch = Pointer.at(argument() + slot * argument(), F32 if variant.narrow else F64)
         sizes = Site({name: argument(I32) for name in program.dimensions}, {})
         self.arrays = {table: argument() for table in program.inputs}  # address 0 if it is not wanted

@@ -53,6 +53,17 @@ def cells_of(group: Group) -> list[Cell]:
     return [cell for cell in (group.out, group.left, group.right, group.weight) if cell]
 
 
+def expressions(block: Block) -> Iterator[Index]:
+    """The bounds of every variable and the subscripts of every cell."""
+    for node in block:
+        for variable in (node.step,) if isinstance(node, Loop) else node.variables:
+            yield from (variable.start, variable.stop)
+        if isinstance(node, Loop):
+            yield from expressions(node.body)
+        else:
+            yield from (index for cell in cells_of(node) for index in cell.indices)
+
+
 @cache
 def steering_arrays(program: Program) -> frozenset[str]:
     """The index arrays whose entries could make a mistake. The others only choose among scores that exist."""
