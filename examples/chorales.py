@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
 import partita
-from partita.formats.lines import read_text
+from partita.formats.text import read_text
 
 PITCHES = 128  # of MIDI
 

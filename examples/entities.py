@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
 import partita
-from partita.formats.lines import read_text
+from partita.formats.text import read_text
 
 LONGEST = 6  # tokens in an entity
 

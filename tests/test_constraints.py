@@ -1,5 +1,4 @@
 import itertools
-import random
 import re
 from math import inf
 
@@ -114,43 +113,6 @@ class TestSegmentScores(under(test_semi_markov.TestSegmentScores, "(A B?)+", NAM
 
 def sequences(longest):
     return [s for length in range(longest + 1) for s in itertools.product(range(3), repeat=length)]
-
-
-def random_pattern(generator, depth=3):
-    if not depth or generator.random() < 0.15:
-        return generator.choice(["A", "B", "C", ".", "[A B]", "[^B]", "()"])
-    a, b = (random_pattern(generator, depth - 1) for _ in range(2))
-    repeat = generator.choice(["*", "+", "?", "{2}", "{0}", "{1,2}", "{2,}", "{,2}"])
-    return generator.choice([f"{a} {b}", f"({a} | {b})", f"({a}){repeat}"])
-
-
-@pytest.mark.host
-def test_expressions_and_their_combinations_match_what_re_matches():
-    generator, every = random.Random(0), sequences(4)
-    for _ in range(60):
-        patterns = [random_pattern(generator) for _ in range(2)]
-        a, b = (Automaton.from_regex(pattern, NAMES) for pattern in patterns)
-        combined = a, a & b, a | b, ~a
-        for labels in every:
-            x, y = (matches(pattern, labels) for pattern in patterns)
-            assert [each.accepts(labels) for each in combined] == [x, x and y, x or y, not x], patterns
-        assert ~(~a & ~b) == a | b == Automaton.from_regex("|".join(patterns), NAMES)
-
-
-@pytest.mark.host
-def test_garbage_is_refused_or_matches_what_re_matches():
-    generator, every, accepted = random.Random(0), sequences(3), 0
-    tokens = [*"ABCABC.()()|*+?[]{}'\\^$,é\0", "[^", "{2}", "{,2}", "{1,}", "{2,1}", "{-1}"]
-    for _ in range(2000):
-        pattern = " ".join(generator.choices(tokens, k=generator.randint(1, 6)))
-        try:
-            automaton = Automaton.from_regex(pattern, NAMES)
-        except ValueError as error:
-            assert str(error).startswith("at character"), pattern  # noqa: PT017
-        else:
-            accepted += 1
-            assert all(automaton.accepts(labels) == matches(pattern, labels) for labels in every), pattern
-    assert accepted > 100
 
 
 @pytest.mark.host

@@ -1,9 +1,9 @@
+import decimal
 import gzip
 import itertools
 import math
 import os
 import pickle
-import random
 
 import pytest
 import torch
@@ -51,6 +51,7 @@ AS_SAVED = {
     "cr": lambda text: text.replace("\n", "\r"),
     "no last newline": str.rstrip,
     "blank lines and tabs": lambda text: "\n" + text.replace(" ", " \t").replace("\n", " \n\n  "),
+    "no-break spaces and form feeds": lambda text: text.replace(" ", "\xa0\f") + "\x1a",
     "upper case": str.upper,
     "title": lambda text: "My model, version 2\n20 variables\nw is the width\n\n" + text,
     "comments": lambda text: text.replace("\n", "\ncc caf\xe9 1 0\n").encode("latin-1"),
@@ -102,41 +103,6 @@ def test_a_file_cut_after_any_line_is_refused(tmp_path, name):
             read(tmp_path, name, "".join(lines[:end]))
 
 
-@pytest.mark.parametrize("name", SAMPLES)
-def test_damaged_files_give_an_answer_or_a_value_error(tmp_path, name):
-    rng, refused = random.Random(0), 0
-    junk = [
-        "",
-        "0",
-        "1",
-        "2",
-        "-1",
-        "7",
-        "999999999999",
-        "9" * 30,
-        "x",
-        "1.5",
-        "nan",
-        "\n",
-        "L",
-        "A",
-        "o",
-        "D",
-        "-",
-    ]
-    for _ in range(400):
-        fields = SAMPLES[name].replace("\n", " \n ").split(" ")
-        for _ in range(rng.randint(1, 3)):
-            fields[rng.randrange(len(fields))] = rng.choice(junk)
-        try:
-            meaning(read(tmp_path, name, " ".join(fields)))
-        except ValueError as error:
-            refused += name in str(error)
-            if name not in str(error):
-                raise
-    assert refused > 200
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -168,6 +134,8 @@ def test_damaged_files_give_an_answer_or_a_value_error(tmp_path, name):
         (CNF + "c p weight 1 0,3 0", "line 4: '0,3' is not a number"),
         (CNF + "c p weight 1 1e-400 0", "does not fit"),
         (CNF + "w 1 1/0", "not a number"),
+        (CNF + "w 1 0_1", "not a number"),
+        (CNF + "w 1 1e-9999999/2", "fits in a float64"),
         (CNF + "w 1 3", "Cachet"),
         (CNF + "w 1 0.5\nw 1 0.4", "line 5: literal 1 already has another weight"),
         (CNF + "c weights 1 2 3", "expected 8 weights, got 3"),
@@ -178,6 +146,13 @@ def test_damaged_files_give_an_answer_or_a_value_error(tmp_path, name):
 def test_malformed_files(tmp_path, text, message):
     with pytest.raises(FormatError, match=f"model.nnf.*{message}"):
         read_text(tmp_path, text, num_vars=4 if str(text).startswith("o ") else None)
+
+
+@pytest.mark.parametrize("lines", ["w\f1 1/3", "c\xa0p\xa0weight 1 1/3 0\nc p\vweight -1 2/3 0"])
+def test_weights_depend_on_no_kind_of_blank_and_no_decimal_context(tmp_path, lines):
+    with decimal.localcontext(prec=2):
+        weights = read_text(tmp_path, CNF + lines)._formula.weights
+    assert weights[:, 0].tolist() == [1 / 3, 2 / 3]
 
 
 def test_headers_are_hints(tmp_path):

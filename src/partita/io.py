@@ -5,7 +5,6 @@ The models that need torch are imported for the files that hold them, since that
 
 from __future__ import annotations
 
-import gzip
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,11 +12,13 @@ from typing import TYPE_CHECKING, Any
 from partita import bounds
 from partita.errors import FormatError
 from partita.formats import bif, nnf, uai
-from partita.formats.atomic import PathLike, replacing
+from partita.formats.atomic import PathLike
 from partita.formats.dimacs import read_dimacs
 from partita.formats.header import Document, read_document
-from partita.formats.lines import MAX_VARIABLES, read_text
+from partita.formats.lines import MAX_VARIABLES
+from partita.formats.packed import write_bytes
 from partita.formats.probabilistic import read_jpc, read_psdd
+from partita.formats.text import read_spaced
 from partita.formats.vtrees import read_vtree, vtree_text
 from partita.logic.circuit import LogicCircuit, Origin
 from partita.logic.cnf import CNF
@@ -45,7 +46,7 @@ def read(path: PathLike, vtree: Vtree | PathLike | None = None, num_vars: int | 
     num_vars = None if num_vars is None else bounds.between("num_vars", num_vars, 0, MAX_VARIABLES)
     if _suffix(path) == ".evid":
         return read_evidence(path)
-    text = read_text(path)
+    text = read_spaced(path)
     if (network := _network(path, text)) is not None:
         if vtree is not None or num_vars not in (None, network.num_vars):
             raise ValueError(
@@ -90,7 +91,7 @@ def read(path: PathLike, vtree: Vtree | PathLike | None = None, num_vars: int | 
 
 def read_evidence(path: PathLike) -> Any:
     """A UAI evidence file of any name: a dictionary from variables to states, or a list if it has several rows."""
-    return uai.read_evidence(Path(path), read_text(Path(path)).decode())
+    return uai.read_evidence(Path(path), read_spaced(Path(path)).decode())
 
 
 def write(model: LogicCircuit | Vtree | Posterior | Estimate, path: PathLike) -> None:
@@ -108,8 +109,7 @@ def write(model: LogicCircuit | Vtree | Posterior | Estimate, path: PathLike) ->
         data = vtree_text(model) if isinstance(model, Vtree) else nnf.c2d_text(model.graph)
     else:
         data = _answers_text(model, path)
-    with replacing(path) as partial:
-        partial.write_bytes(gzip.compress(data, 6, mtime=0) if path.suffix.lower() == ".gz" else data)
+    write_bytes(path, data)
 
 
 def beside(path: Path, suffix: str) -> Path:

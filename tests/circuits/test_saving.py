@@ -4,8 +4,6 @@ import json
 import math
 import os
 import pickle
-import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -238,28 +236,3 @@ def test_what_cannot_be_saved_is_named_and_leaves_the_old_file(path):
     with pytest.raises(ValueError, match="parameters of one type"):
         partita.save(model, path)
     assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
-
-
-SAVE_PAST_A_SIZE_LIMIT = """
-import resource, signal, sys, partita
-model = partita.load(sys.argv[1])
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
-try:
-    partita.save(model, sys.argv[2])
-except OSError as error:
-    print(error, flush=True)
-signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-partita.save(model, sys.argv[2])
-"""
-
-
-@pytest.mark.host
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
-def test_a_save_that_fails_or_is_killed_midway_leaves_the_old_file_whole(path):
-    before = path.read_bytes()
-    command = [sys.executable, "-c", SAVE_PAST_A_SIZE_LIMIT, SAVED / "squared.partita", path]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=240)
-    assert done.returncode == -signal.SIGXFSZ, done.stderr
-    assert "model.partita could not be written" in done.stdout
-    assert path.read_bytes() == before

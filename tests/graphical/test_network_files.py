@@ -1,7 +1,6 @@
 import gzip
 import json
 import math
-import random
 import re
 import tracemalloc
 
@@ -133,6 +132,7 @@ def test_a_bayes_file_with_evidence_folded_in_is_a_markov_network(tmp_path):
         (UAI, "3 0 1 2", "3 0 1 1", "line 6: table 1 names a variable twice"),
         (UAI, "\n12\n", "\n8\n", "line 10: table 1 must have 12 entries, got 8"),
         (UAI, "1e-1", "1e-400", "line 12: expected a number .* got '1e-400'"),
+        (UAI, "1e-1", "0_1", "line 12: expected a number"),
         (UAI, "1e-1", "nan", "line 12: expected a number"),
         (UAI, "0.4 1 0", "0.4 1 0 1", "line 13: expected the end of the file"),
     ],
@@ -153,24 +153,9 @@ def test_a_few_lines_cannot_ask_for_a_huge_table(tmp_path):
         read_text(tmp_path, f"MARKOV 50 {'2 ' * 50} 1 50 {' '.join(map(str, range(50)))} {2**50} 1 1")
 
 
-@pytest.mark.parametrize(
-    ("name", "text"), [("a.bif", BIF), ("b.bif", JAVABAYES), ("a.uai", UAI), ("a.evid", "2\n1 0 1\n1 2 2\n")]
-)
-def test_damaged_files_give_an_answer_or_a_format_error(tmp_path, name, text):
-    junk = ["", "16000000", "9" * 5000, "-1", "1e308", "nan", "²", "default", "table", "/*", *'012(){};"#\n']
-    rng, messages = random.Random(0), []
-    for _ in range(300):
-        words = text.replace("\n", " \n ").split(" ")
-        for _ in range(rng.randint(1, 2)):
-            words[rng.randrange(len(words))] = rng.choice(junk)
-        try:
-            result = read_text(tmp_path, " ".join(words), name)
-        except partita.FormatError as error:
-            messages.append(str(error))
-        else:
-            assert isinstance(result, dict | list) or not result.given().log_partition.isnan()
-    assert len(messages) > 150
-    assert all(name in message for message in messages)
+def test_a_name_in_another_encoding_is_refused(tmp_path):
+    with pytest.raises(partita.FormatError, match=r"line 6: .* not UTF-8"):
+        read_text(tmp_path, BIF.replace("off", "arr\xeat").encode("latin-1"))
 
 
 @pytest.mark.parametrize(

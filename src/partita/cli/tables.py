@@ -23,7 +23,7 @@ import pandas as pd
 from partita.cli import draws, paths
 from partita.cli.results import Result, finite, row, tell
 from partita.dense import MISSING
-from partita.formats import frames
+from partita.formats import frames, packed
 from partita.saving import load_plain, save
 from partita.tables.columns import find
 from partita.tables.conditions import is_condition
@@ -180,7 +180,7 @@ def _check_format(arguments: Namespace) -> None:
 
 def _deliver(data: bytes, output: Path | None) -> Result:
     if output is not None:
-        frames.write(output, data)
+        packed.write_bytes(output, data)
         return {"output": str(output)}
     sys.stdout.flush()
     shutil.copyfileobj(io.BytesIO(data), sys.stdout.buffer)

@@ -20,7 +20,7 @@ HEADER = re.compile(r"^[ \t]*" + _BLOCK_START, re.IGNORECASE | re.MULTILINE)
 _TEXT = rf'(?:[^"{{}}]++|{_QUOTED})*+'  # up to the next brace
 _IN_BRACKETS = rf'\(((?:[^"(){{}};]++|{_QUOTED}|\([^(){{}};]*+\))*+)\)'
 _IGNORED = re.compile(
-    rf'({_QUOTED})|//.*|/\*(?s:.*?)(?:\*/|\Z)|(?<=[;{{}}])\s*+property\s++(?![,}}])(?:[^";\n]++|"[^"]*+")*+;',
+    rf'({_QUOTED})|//.*|/\*(?s:.*?)(?:\*/|\Z)|(?<=[;{{}}])\s*+property\s++(?![,}}])(?:[^";\n]++|"[^"]*+")*+(;?)',
     re.IGNORECASE,
 )
 _BLOCK = re.compile(
@@ -69,12 +69,14 @@ class _Source(NamedTuple):
 def read_bif(path: Path, text: str) -> Tables:
     source = _Source(path, _without_comments(text))
     header = HEADER.search(source.text)
-    expected = "a whole network, variable or probability block"
-    blocks = list(source.matches(_BLOCK, header.start() if header else 0, len(source.text), expected))
+    start, expected = header.start() if header else 0, "a whole network, variable or probability block"
+    blocks = list(source.matches(_BLOCK, start, len(source.text), expected))
     states: dict[Hashable, Sequence[Hashable]] = {}
     places = {}
     for block in (block for block in blocks if block[1].lower() == "variable"):
         name = block[2].strip().strip('"')
+        if "\N{REPLACEMENT CHARACTER}" in block[0]:
+            source.fail(block.start(), f"a name in the variable {name!r} is not UTF-8 text")
         if name in states:
             source.fail(block.start(), f"the variable {name!r} is declared twice")
         states[name], places[name] = _states(source, block, name), block.start()
@@ -102,8 +104,13 @@ def _without_comments(text: str) -> str:
     lower = text.lower()
     for mark in ("/*", "//", "property"):
         if mark in lower:
-            text = _IGNORED.sub(lambda match: match[1] or " " + "\n" * match[0].count("\n"), text)
+            text = _IGNORED.sub(_blanked, text)
     return text
+
+
+def _blanked(match: re.Match[str]) -> str:
+    """A property without its `;` stays. It is matched all the same, so that its text is searched only once."""
+    return match[0] if match[1] or match[2] == "" else " " + "\n" * match[0].count("\n")
 
 
 def _names(text: str) -> list[str]:

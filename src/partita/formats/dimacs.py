@@ -2,7 +2,8 @@
 
 import math
 import re
-from decimal import Decimal, DecimalException
+from decimal import Context, Decimal, DecimalException, DivisionByZero, InvalidOperation, Overflow, Underflow
+from functools import reduce
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -11,13 +12,15 @@ from partita.algorithms.graph import Array
 from partita.errors import FormatError
 from partita.formats.header import Document
 from partita.formats.lines import NUMBERS, WORDS
+from partita.formats.text import real
 
 _DIRECTIVE = re.compile(
-    rb"^[ \t]*(?:(w(?=[ \t]+[-+\d])|c[ \t]+p[ \t]+(?:weight|show))\b(.*)"
-    rb"|(c[ \t]+(?:weights|ind))[ \t]+([-+.\d].*)"  # only with a number, since these may begin a real comment
-    rb"|c[ \t]+t[ \t]+(pw?mc)\b)",
+    rb"^ *(?:(w(?= +[-+\d])|c +p +(?:weight|show))\b(.*)"
+    rb"|(c +(?:weights|ind)) +([-+.\d].*)"  # only with a number, since these may begin a real comment
+    rb"|c +t +(pw?mc)\b)",
     re.IGNORECASE | re.MULTILINE,
 )
+_DECIMALS = Context(40, traps=[DivisionByZero, InvalidOperation, Overflow, Underflow])  # not the user's own
 
 
 class Formula(NamedTuple):
@@ -115,7 +118,7 @@ class _Directives:
             if is_cachet and not (0 <= weight <= 1 or weight == -1):
                 self._fail(line, "in Cachet's dialect a weight lies between 0 and 1, or is -1")
             if is_cachet:
-                weights[:, literal - 1] = 1 if weight == -1 else (weight, 1 - weight)
+                weights[:, literal - 1] = 1 if weight == -1 else (weight, _DECIMALS.subtract(1, weight))
             elif -literal in given:
                 weights[int(literal < 0), abs(literal) - 1] = weight
             else:
@@ -131,12 +134,14 @@ class _Directives:
         return int(field)
 
     def _number(self, line: _Directive, field: str) -> Decimal:
-        numerator, slash, denominator = field.partition("/")
+        parts = field.split("/", 1)
+        if not all(math.isfinite(real(part)) for part in parts):
+            self._fail(line, f"{field!r:.30} is not a number or a fraction that fits in a float64")
         try:
-            exact = Decimal(numerator) / Decimal(denominator) if slash else Decimal(numerator)
-            weight = float(exact)
-        except (DecimalException, ValueError):
-            self._fail(line, f"{field!r:.30} is not a number or a fraction")
+            exact = reduce(_DECIMALS.divide, map(_DECIMALS.create_decimal, parts))
+        except DecimalException:
+            self._fail(line, f"{field!r:.30} is not a number that fits in a float64")
+        weight = float(exact)
         if not math.isfinite(weight) or (weight == 0) != (exact == 0):
             self._fail(line, f"the weight {field:.30} does not fit in a float64")
         return exact

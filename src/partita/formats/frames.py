@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gzip
 import json
-import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,8 +15,7 @@ from numpy.typing import NDArray
 from pyarrow import parquet
 
 from partita.errors import FormatError
-from partita.formats import cells, dates
-from partita.formats.atomic import replacing
+from partita.formats import cells, dates, packed
 from partita.formats.delimited import Delimited, quoted
 
 _FORMATS = {".csv": "csv", ".tsv": "tsv", ".parquet": "parquet", ".pq": "parquet"}
@@ -162,14 +159,7 @@ class ParquetSheet:
 
 def read(path: Path, dialect: Dialect) -> TextSheet | ParquetSheet:
     """By its content, whatever its name. It may be gzipped."""
-    try:
-        with path.open("rb") as raw:
-            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            data = stream.read(MAX_BYTES + 1)
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise FormatError(f"{path}: the gzip data is damaged or cut short ({error})") from error
-    if len(data) > MAX_BYTES:
-        raise FormatError(f"{path} is longer than the limit of {MAX_BYTES:,} bytes")
+    data = packed.read_bytes(path, MAX_BYTES)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise FormatError(f"{path} is a workbook or a zip file: save the table as CSV")
     return ParquetSheet(path, data) if data.startswith(b"PAR1\x15") else TextSheet(path, data, dialect)
@@ -200,11 +190,6 @@ def encoded(frame: pd.DataFrame, path: Path | None) -> bytes:
         texts = [quoted(text, separator) for text in [cells.written(name, "."), *_texts(distinct, ".")]]
         columns.append([texts[0], *np.array([*texts[1:], ""], object)[codes]])
     return "".join(separator.join(row) + "\n" for row in zip(*columns, strict=True)).encode()
-
-
-def write(path: Path, data: bytes) -> None:
-    with replacing(path) as partial:
-        partial.write_bytes(gzip.compress(data, 6) if path.suffix.lower() == ".gz" else data)
 
 
 def _texts(values: Any, mark: str, own: Iterable[str] = ()) -> list[str]:

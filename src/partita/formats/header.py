@@ -8,7 +8,8 @@ import numpy as np
 
 from partita.algorithms.graph import Array
 from partita.errors import FormatError
-from partita.formats.lines import MAX_VARIABLES, NUMBERS, WORDS, Lines, read_text
+from partita.formats.lines import MAX_VARIABLES, NUMBERS, WORDS, Lines
+from partita.formats.text import read_spaced
 
 _HEADER = re.compile(
     r"(?:^p\s+(w?cnf)|(nnf|psdd|sdd|vtree|jpc))((?:\s+\d{1,18})*)$", re.IGNORECASE | re.ASCII
@@ -62,7 +63,7 @@ class Document(NamedTuple):
 
 def read_document(path: Path, text: bytes | None = None) -> Document:
     """Titles above the header are skipped, and so is stray text before it on its own line."""
-    lines = Lines.of(path, read_text(path) if text is None else text)
+    lines = Lines.of(path, read_spaced(path) if text is None else text)
     is_data = (
         lines.begin_with_integer()
         & lines.skip(lines.count > 1).begin_with_integer()

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import gzip
 import re
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from io import TextIOWrapper
-from itertools import islice
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,33 +12,15 @@ import numpy as np
 
 from partita.algorithms.graph import Array, spans
 from partita.errors import FormatError
+from partita.formats.text import real
 from partita.jit import jit
 
-MAX_CHARACTERS = 1 << 30
 MAX_VARIABLES = 1 << 22
 NUMBERS, WORDS = "0", "?"  # the letters of lines that begin with an integer, and with anything else
 
-_PIECE = 1 << 16  # of characters: a read reserves room for all that it asks for
 _OTHER = -(1 << 62)  # a field that is not an integer is held as this plus its offset in the text
 _FIELD = re.compile(rb"\S+")
 Cause = str | Callable[[int], str]
-
-
-def read_text(path: Path) -> bytes:
-    """The file's text with "\\n" for every line end, unpacked if it is gzipped."""
-    try:
-        with path.open("rb") as raw:
-            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            with TextIOWrapper(stream, encoding="utf-8-sig", errors="replace") as decoded:
-                pieces = iter(lambda: decoded.read(_PIECE), "")
-                text = "".join(islice(pieces, MAX_CHARACTERS // _PIECE + 1))
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise FormatError(f"{path}: the gzip data is damaged or cut short ({error})") from error
-    if len(text) > MAX_CHARACTERS:
-        raise FormatError(f"{path}: the text is longer than the limit of {MAX_CHARACTERS:,} characters")
-    if "\0" in text:
-        raise FormatError(f"{path}: this is not UTF-8 text, but binary data (such as a pickle) or UTF-16")
-    return text.encode()
 
 
 @dataclass(frozen=True)
@@ -129,15 +107,12 @@ class Lines:
         values = self.values[fields.places]
         reals = values.astype(np.float64)
         others = np.flatnonzero(values < _OTHER // 2)
-        reals[others] = [self._real(offset) for offset in (values[others] - _OTHER).tolist()]
+        reals[others] = [real(self._word(offset)) for offset in (values[others] - _OTHER).tolist()]
         self.require(reals < np.inf, "a log-probability must be a number or -inf", fields.rows)
         return reals
 
-    def _real(self, offset: int) -> float:
-        try:
-            return float(_FIELD.match(self.text, offset)[0])  # type: ignore[index]
-        except ValueError:
-            return np.nan
+    def _word(self, offset: int) -> str:
+        return _FIELD.match(self.text, offset)[0].decode()  # type: ignore[index]
 
     def rows_of(self, some: Lines) -> Array:
         return np.searchsorted(self.number, some.number)

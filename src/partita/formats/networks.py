@@ -1,12 +1,13 @@
 """What the files of graphical models hold."""
 
-import math
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from partita.algorithms.graph import Array
+from partita.formats.text import is_plain, real
 
 ROW_TOLERANCE = 0.0101  # by which a distribution may miss 1: thirds are often written as 0.33
 WIDEST_TABLE = 64  # variables: NumPy has no more dimensions
@@ -22,10 +23,7 @@ class Tables(NamedTuple):
 
 def weights(words: Sequence[str]) -> Array:
     """The numbers, with NaN for each word that is not a finite number of at least 0, or that underflows."""
-    try:
-        values = np.array(words, np.float64)
-    except ValueError:
-        values = np.array([_number(word) for word in words])
+    values = _reals(words)
     lost = {
         word for word in set(map(words.__getitem__, np.flatnonzero(values == 0).tolist())) if _is_tiny(word)
     }
@@ -38,11 +36,11 @@ def bad_weight(word: str) -> str:
     return f"expected a number that is at least 0 and within the range of float64, got {word[:40]!r}"
 
 
-def _number(word: str) -> float:
-    try:
-        return float(word)
-    except ValueError:
-        return math.nan
+def _reals(words: Sequence[str]) -> Array:
+    if is_plain("".join(words)):
+        with suppress(ValueError):
+            return np.array(words, np.float64)
+    return np.array([real(word) for word in words])
 
 
 def _is_tiny(zero: str) -> bool:

@@ -41,7 +41,7 @@ class _Words:
     def integers(self, count: int, what: str, low: int = 0, high: int = 10**18) -> list[int]:
         places = self.skip(count, what)
         for place, word in enumerate(self.all[places], places.start):
-            if not (word.isdecimal() and len(word) <= 18 and low <= int(word) <= high):
+            if not (word.isdecimal() and word.isascii() and len(word) <= 18 and low <= int(word) <= high):
                 limits = f"of at least {low}" if high == 10**18 else f"from {low} to {high:,}"
                 self.fail(place, f"expected an integer {limits} for {what}, got {word[:40]!r}")
         return list(map(int, self.all[places]))
