@@ -31,7 +31,7 @@ def test_the_demo_learns_and_shows_the_ambiguity(capsys):
     assert "((the old duck) saw (a man (with the telescope)))" in output
     assert f"arrives in {4**40 - 3**40:,} of" in output
     assert f"with probability {1 - (1 - 0.3**2) * (1 - 0.05**2) ** 39:.3f}." in output
-    assert -3.5 < float(re.search(r"It has (-[\d.]+)\.", output)[1]) <= -3.4
+    assert "-3.40 is the best. It has -3.40." in output
 
 
 def test_the_example_learns_a_small_treebank(tmp_path):

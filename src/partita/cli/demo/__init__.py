@@ -22,12 +22,13 @@ def run(arguments: Namespace) -> None:
 def _show(seed: int) -> None:
     rng = random.Random(seed)
     torch.manual_seed(rng.getrandbits(32))
-    print("1. Structured distributions: a tagger and a parser learn from generated sentences.", flush=True)
+    _heading("1. Structured distributions: a tagger and a parser learn from generated sentences.")
     sentences.run(rng)
-    print(
-        f"\n2. Logic circuits: a message arrives if both links of any of {routes.ROUTES} routes work.",
-        flush=True,
-    )
+    _heading(f"\n2. Logic circuits: a message arrives if both links of any of {routes.ROUTES} routes work.")
     routes.run()
-    print("\n3. Tensorized circuits: a unitary circuit learns 4 x 4 images of bars or stripes.", flush=True)
+    _heading("\n3. Tensorized circuits: a unitary circuit learns 4 x 4 images of bars or stripes.")
     images.run()
+
+
+def _heading(text: str) -> None:
+    print(text, flush=True)  # before the wait for its kernels to compile

@@ -10,7 +10,9 @@ from partita.cli.demo.grammar import TAGS, WORDS, sentence
 from partita.nn import CRF
 from partita.structs import DependencyCRF, FactoredChainCRF
 
-STEPS, BATCH, WIDTH = 300, 32, 32
+STEPS, BATCH, WIDTH = 150, 32, 32
+TRAINING, HELD_OUT = 2000, 500  # sentences
+LONGEST = 14  # words, in any sentence of the grammar
 SHOWN = "the old duck saw a man with the telescope"
 
 
@@ -21,13 +23,12 @@ class Model(nn.Module):
         super().__init__()
         self.emissions, self.tagger = nn.Embedding(len(WORDS), len(TAGS)), CRF(len(TAGS), batch_first=True)
         self.embedding, self.context = nn.Embedding(len(WORDS), WIDTH), nn.GRU(WIDTH, WIDTH, batch_first=True)
-        self.affinity, self.distance = nn.Linear(WIDTH, WIDTH), nn.Embedding(64, 1)
+        self.affinity, self.distance = nn.Linear(WIDTH, WIDTH), nn.Embedding(2 * LONGEST, 1)
 
     def forward(self, words: Tensor, lengths: Tensor) -> tuple[FactoredChainCRF, DependencyCRF]:
         position, states = torch.arange(words.shape[1]), self.context(self.embedding(words))[0]
-        arcs = states @ self.affinity(states).mT / 4 + self.distance(
-            position[:, None] - position + 32
-        ).squeeze(-1)
+        distances = self.distance(position[:, None] - position + LONGEST).squeeze(-1)
+        arcs = states @ self.affinity(states).mT / 4 + distances
         tags = self.tagger.distribution(self.emissions(words), position < lengths[:, None])
         return tags, DependencyCRF(arcs, lengths, multiroot=False)
 
@@ -35,30 +36,36 @@ class Model(nn.Module):
         return self.forward(torch.tensor([[WORDS.index(word) for word in words]]), torch.tensor([len(words)]))
 
 
-def run(rng: random.Random) -> Model:
+def run(rng: random.Random) -> None:
+    model = _trained(_corpus(rng, TRAINING))
+    with torch.no_grad():
+        words, tags, heads, lengths = _corpus(rng, HELD_OUT)
+        decoded = zip(model(words, lengths), (tags, heads), strict=True)
+        is_word = torch.arange(words.shape[1]) < lengths[:, None]
+        tagged, parsed = ((d.decode() == gold)[is_word].float().mean() for d, gold in decoded)
+        print(f"On {HELD_OUT} new sentences: {tagged:.1%} of tags and {parsed:.1%} of heads are right.")
+        _show(model, SHOWN.split())
+
+
+def _trained(corpus: list[Tensor]) -> Model:
     model = Model()
-    optimizer = torch.optim.Adam(model.parameters(), 0.03)
+    optimizer = torch.optim.Adam(model.parameters(), 0.05)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, STEPS)
     for step in range(STEPS + 1):
-        words, tags, heads, lengths = _batch(rng, BATCH)
+        rows = torch.randint(TRAINING, (BATCH,))
+        words, tags, heads, lengths = (column[rows] for column in corpus)
         tagger, parser = model(words, lengths)
         loss = -(tagger.log_prob(tags) + parser.log_prob(parser.to_event(heads))).mean()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
         schedule.step()
-        if step % 100 == 0:
+        if step % 50 == 0:
             print(f"  step {step:3}: loss {loss.item():.2f}", flush=True)
-    with torch.no_grad():
-        words, tags, heads, lengths = _batch(rng, 500)
-        decoded = zip(model(words, lengths), (tags, heads), strict=True)
-        tagged, parsed = ((d.decode() == gold).sum() / lengths.sum() for d, gold in decoded)
-        print(f"On 500 new sentences: {tagged:.1%} of tags and {parsed:.1%} of heads are right.")
-        _show(model, SHOWN.split())
     return model
 
 
-def _batch(rng: random.Random, size: int) -> list[Tensor]:
+def _corpus(rng: random.Random, size: int) -> list[Tensor]:
     """Words, tags, heads and lengths."""
     columns = list(zip(*(sentence(rng) for _ in range(size)), strict=True))
     padded = [pad_sequence([torch.tensor(row) for row in rows], batch_first=True) for rows in columns]
