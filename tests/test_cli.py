@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 from test_formats import C2D, CNF, D4, JPC, PSDD, SDD, VTREE
@@ -86,6 +88,7 @@ def test_numbers_past_every_built_in_limit(command, tmp_path):
         ("sample p.psdd --given -1 2", "no assignment"),
         ("sample a.nnf -n 0", "--samples must be"),
         ("smooth a.nnf -o ./a.nnf", "overwrite the input"),
+        ("smooth a.sdd --vtree a.vtree -o a.vtree", "overwrite the input"),
         ("smooth a.nnf -o nowhere/b.nnf", "no folder"),
         ("smooth p.psdd -o b.nnf", "smooth already"),
     ],
@@ -93,3 +96,16 @@ def test_numbers_past_every_built_in_limit(command, tmp_path):
 def test_errors_take_one_line(command, line, message):
     error = command(line, 1)
     assert (error.count("\n"), message in error) == (1, True)
+
+
+LIGHT = """
+import sys
+from partita.cli import main
+assert not any(main(line.split()) for line in sys.argv[1:])
+assert "torch" not in sys.modules
+"""
+
+
+def test_reading_smoothing_and_drawing_need_no_torch(command):
+    lines = ["info a.cnf", "info a.sdd", "smooth a.sdd -o b.nnf --given 1", "draw b.nnf -o b.svg"]
+    subprocess.run([sys.executable, "-c", LIGHT, *lines], check=True)

@@ -150,7 +150,7 @@ def test_queries(command):
 
 def test_days_are_read_and_written_as_days(command):
     Path("days.csv").write_text("day,price\n" + "2024-01-05,$1\n2024-01-05,$2\n" * 9 + ",$3\n")
-    result = command("fit days.csv -o m --json")
+    result = command("fit days.csv -o m --json --category price")
     assert result["columns"] == {"day": "date", "price": "category"}
     assert "'$1' are not plain numbers" in result["notes"][0]
     assert command("impute m days.csv").endswith("\n2024-01-05,$3\n")
@@ -165,6 +165,7 @@ def test_days_are_read_and_written_as_days(command):
         ("01/02/2024", "dmy", "2024-02-01"),
         ("01/02/2024", "mdy", "2024-01-02"),
         ("01.02.2024", None, "2024-02-01"),
+        ("01/31/2024 06:30 PM", None, "2024-01-31 18:30"),
         ("14 Mar 2021", None, "2021-03-14"),
         ("2024-01-31T18:30:05", None, "2024-01-31 18:30:05"),
     ],
@@ -173,6 +174,69 @@ def test_dates_are_filled_in_the_file_s_own_form(tmp_path, text, order, moment):
     own = sheet(tmp_path, f"day,n\n{text},1\n,2\n", date_order=order)
     assert own.frame({}).day.tolist() == [pd.Timestamp(moment), pd.NaT]
     assert own.filled([(0, np.array([1]), pd.DatetimeIndex([moment]))]).decode().endswith(f"\n{text},2\n")
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers", "filling"),
+    [
+        (["$1,200", "-$3", "4", "$ -"], [1200, -3, 4, 0], "-$2.5"),
+        (["1.200,50 €", "-3 €", "-"], [1200.5, -3, None], "-2,5 €"),
+        (["($1,200.00)", "$ (3.00)", "$4.50", "$5"], [-1200, -3, 4.5, 5], "($2.5)"),
+        (["12.5%", "0", "-3%"], [12.5, 0, -3], "-2.5%"),
+        (["70kg", "65.5 kg", "3kg"], [70, 65.5, 3], "-2.5kg"),
+        (["36 months", "1e2 months"], [36, 100], "-2.5 months"),
+        (["12.5-", "3"], [-12.5, 3], "2.5-"),
+        (["\uff11\uff12", "3"], [12, 3], "-2.5"),
+        (["(7)", "3"], [-7, 3], "(2.5)"),
+    ],
+)
+def test_numbers_are_read_and_filled_in_their_style(tmp_path, cells, numbers, filling):
+    own = sheet(tmp_path, "n\tx\n" + "".join(f"1\t{cell}\n" for cell in [*cells, ""]))
+    np.testing.assert_array_equal(own.frame({}).x, np.array([*numbers, None], float))
+    assert own.filled([(1, np.array([len(cells)]), pd.Index([-2.5]))]).decode().endswith(f"\t{filling}\n")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        "3 kg|400 g",
+        "$3|€4",
+        "12%|0.5",
+        "(1)|(2)",
+        "12B|14B",
+        "5k|7k",
+        "10-20|30-40",
+        "(-3)|4",
+        "(555) 123|(555) 124",
+    ],
+)
+def test_numbers_in_no_one_unit_stay_text(tmp_path, cells):
+    own = sheet(tmp_path, "n\tx\n" + "".join(f"1\t{cell}\n" for cell in cells.split("|")))
+    assert own.frame({}).x.tolist() == cells.split("|")
+
+
+def test_a_model_keeps_its_units(command):
+    Path("prices.csv").write_text("pet,price\n" + "cat,$3\ndog,$20\n" * 20 + "dog,\n")
+    assert command("fit prices.csv -o m --json")["columns"]["price"] == "number"
+    assert command("impute m prices.csv").endswith("\ndog,$20\n")
+    assert command("query m 'price>$10'") == command("query m 'price>10'")
+    Path("other.csv").write_text("pet,Price\ncat,3 €\n")
+    assert "'price' is in '€', but the model was fitted on '$'" in command("score m other.csv", status=1)
+    Path("other.csv").write_text("pet,price\ncat,$3\ncat,$4\ncat,3 €\n")
+    assert "line 4, column 'price': expected a number of '$'" in command("score m other.csv", status=1)
+
+
+def test_dates_that_are_not_read_get_a_note(command):
+    Path("days.csv").write_text("day,n\n" + "1/5/24,1\n1/6/24,2\n1/7/24,3\n" * 9)
+    assert command("fit days.csv -o m --json")["notes"] == [
+        "'day' is taken as text, not as dates, for values such as '1/5/24'"
+    ]
+
+
+def test_a_printed_label_stays_one_cell_of_text(command):
+    Path("odd.csv").write_text("x,n\n" + '"=a\tb\n\x1b[2J",1\n' * 9)
+    command("fit odd.csv -o m")
+    assert command("query m x") == "'=a\\tb\\n\\x1b[2J\t1\n"
 
 
 def test_times_keep_their_zone(command):
@@ -337,6 +401,7 @@ for line in sys.argv[1:]:
     os.close(reading)
     os.dup2(writing, 1)
     assert main(line.split()) == 141, line
+assert "sklearn" not in sys.modules
 sys.argv[1:] = ["fit", "slow.csv", "-o", "slow.partita"]
 sys.exit(main())
 """

@@ -19,6 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is not None:
         return _run(argv)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = _run(sys.argv[1:])
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # or Ctrl-C in the exit handlers would print a traceback
     gc.freeze()  # collecting torch's objects would delay the exit by most of a second

@@ -65,10 +65,11 @@ def _fit(arguments: Namespace) -> Result:
     options = {"category": "category", "number": "number", "date": "date", "ignore": "ignored"}
     kinds = {name: kind for option, kind in options.items() for name in getattr(arguments, option)}
     sheet = _sheet(arguments)
-    table = sheet.frame(dict(zip(find([*kinds], sheet.names).tolist(), kinds.values(), strict=True)))
+    table, units = _read(sheet, dict(zip(find([*kinds], sheet.names).tolist(), kinds.values(), strict=True)))
     tell(f"fitting {len(table):,} rows of {table.shape[1]:,} columns")
     model = TableDistribution(kinds=kinds, random_state=arguments.seed % _SEEDS, progress=sys.stderr.isatty())
-    save(model.fit(table), arguments.output)
+    model.schema_ = model.fit(table).schema_.with_units({sheet.names[place]: units[place] for place in units})
+    save(model, arguments.output)
     tell(f"wrote {arguments.output}")
     return {"output": arguments.output, **_summary(model, arguments)}
 
@@ -147,7 +148,7 @@ def _model(path: str | Path) -> TableDistribution:
     return model
 
 
-def _sheet(arguments: Namespace) -> frames.TextSheet | frames.ParquetSheet:
+def _sheet(arguments: Namespace) -> frames.Sheet:
     dialect = frames.Dialect(
         separator=arguments.separator,
         decimal=arguments.decimal,
@@ -162,11 +163,20 @@ def _sheet(arguments: Namespace) -> frames.TextSheet | frames.ParquetSheet:
     return sheet
 
 
-def _frame(model: TableDistribution, sheet: frames.TextSheet | frames.ParquetSheet) -> pd.DataFrame:
+def _frame(model: TableDistribution, sheet: frames.Sheet) -> pd.DataFrame:
     """Each column is read as the kind that the model has for it."""
-    return sheet.frame(
-        {place: model.kinds_[name] for name, place in model.schema_.places(sheet.names).items()}
-    )
+    places = model.schema_.places(sheet.names)
+    table, units = _read(sheet, {place: model.kinds_[name] for name, place in places.items()})
+    model.schema_.require_units({name: units.get(place, "") for name, place in places.items()})
+    return table
+
+
+def _read(sheet: frames.Sheet, kinds: Mapping[int, str]) -> tuple[pd.DataFrame, dict[int, str]]:
+    """The table, and by place the units that its numbers had."""
+    table, styles = sheet.frame(kinds), sheet.styles(kinds)
+    for place, style in styles.items():
+        tell(f"note: {sheet.names[place]!r} is read as {style.meaning}")
+    return table, {place: style.unit for place, style in styles.items()}
 
 
 def _check_format(arguments: Namespace) -> None:

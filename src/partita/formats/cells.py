@@ -30,7 +30,7 @@ _PLAIN = {
     mark: str.maketrans({**dict.fromkeys(grouping), mark: ".", "\N{MINUS SIGN}": "-"})
     for mark, grouping in _GROUPING.items()
 }
-_CODE = re.compile(r"0\d+|\d{16,}")
+_CODE = re.compile(r"0\d+|[-+]?\d{16,}")
 
 
 def is_number(word: str, mark: str) -> bool:

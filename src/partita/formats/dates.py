@@ -1,5 +1,6 @@
 """Dates as spreadsheets write them."""
 
+import re
 from datetime import datetime
 from typing import Any
 
@@ -19,12 +20,13 @@ _DAYS = {  # and the order, where the same text could have another
     "%d-%m-%Y": "dmy",
     "%m-%d-%Y": "mdy",
 }
-_TIMES = ("", " %H:%M", " %H:%M:%S", "T%H:%M", "T%H:%M:%S")
+_TIMES = ("", " %H:%M", " %H:%M:%S", "T%H:%M", "T%H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_YEAR = re.compile(r"\d{4}")
 
 
 def forms_of(words: list[str], order: str | None = None) -> list[str]:
     """The `strftime` formats in which all of these are dates. Two fit 01/02/2024, and then `order` chooses."""
-    if not words:
+    if not words or not _YEAR.search(words[0]):
         return []
     forms = {day + time: own for day, own in _DAYS.items() for time in _TIMES if _fits(words[0], day + time)}
     fitting = [form for form in forms if not np.isnat(parsed(words, form)).any()]

@@ -15,15 +15,13 @@ from numpy.typing import NDArray
 from pyarrow import parquet
 
 from partita.errors import FormatError
-from partita.formats import cells, dates, packed
+from partita.formats import cells, dates, packed, units
 from partita.formats.delimited import Delimited, quoted
 
 _FORMATS = {".csv": "csv", ".tsv": "tsv", ".parquet": "parquet", ".pq": "parquet"}
 MAX_BYTES = 1 << 29  # of text
-_LONG_INTEGERS = {
-    pa.int64(): pd.Int64Dtype(),
-    pa.uint64(): pd.UInt64Dtype(),
-}  # or gaps would make them floats
+# Gaps would make them floats.
+_LONG_INTEGERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 Fillings = Iterable[tuple[int, NDArray[np.int64], Any]]  # a column's place, some rows, and an Index of values
 
 
@@ -62,27 +60,39 @@ class TextSheet:
         columns: dict[str, NDArray[Any]] = {}
         for place, (name, column) in enumerate(zip(self.names, self._columns, strict=True)):
             kind = kinds.get(place)
-            if kind == "number" or (kind in (None, "identifier") and column.looks_numeric):
+            if column.holds_numbers(kind):
                 columns[name] = self._numbers(place)
             elif kind in (None, "date") and (form := self._date_form(place)):
-                columns[name] = np.append(dates.parsed(column.words, form), np.datetime64("NaT"))[
-                    column.codes
-                ]
+                times = np.append(dates.parsed(column.words, form), np.datetime64("NaT"))
+                columns[name] = times[column.codes]
             else:
                 columns[name] = np.array([*column.words, None], object)[column.codes]
         return pd.DataFrame(columns)
 
+    def styles(self, kinds: Mapping[int, str]) -> dict[int, units.Style]:
+        """By place, of the columns that `frame` gives as numbers although their cells hold more."""
+        return {
+            place: column.style
+            for place, column in enumerate(self._columns)
+            if column.style != units.Style() and column.holds_numbers(kinds.get(place))
+        }
+
     def filled(self, fillings: Fillings) -> bytes:
         changes: dict[int, dict[int, str]] = {}
         for place, rows, values in fillings:
-            mark, own = self._mark(place), set(self._columns[place].words)
             codes, distinct = pd.factorize(values)
-            if isinstance(distinct, pd.DatetimeIndex) and (form := self._date_form(place)):
-                distinct = distinct.strftime(form)
-            texts = _texts(distinct, mark, own)
+            texts, field = self._written(place, distinct), self._places[place]
             for row, code in zip(rows.tolist(), codes.tolist(), strict=True):
-                changes.setdefault(row, {})[self._places[place]] = texts[code]
+                changes.setdefault(row, {})[field] = texts[code]
         return self._text.changed(changes).encode(self._encoding)
+
+    def _written(self, place: int, values: Any) -> list[str]:
+        """An Index of values, in the column's own form."""
+        if isinstance(values, pd.DatetimeIndex) and (form := self._date_form(place)):
+            values = values.strftime(form)
+        column = self._columns[place]
+        texts = _texts(values, self._mark(place), set(column.words))
+        return [*map(column.style.around, texts)] if values.dtype.kind in "if" else texts
 
     def _mark(self, place: int) -> str:
         """The column's own if it shows one, else that of the other columns, else the separator's usual one."""
@@ -98,12 +108,14 @@ class TextSheet:
     def _numbers(self, place: int) -> NDArray[np.float64]:
         column, mark = self._columns[place], self._mark(place)
         is_guess = len(column.marks) == 2 and not (self._decimal or self._certain)
-        for code, word in enumerate(column.words if is_guess or mark not in column.marks else ()):
+        is_guess &= not (mark == "." and column.style.before.startswith(("$", "£")))  # $1,200 is no fraction
+        for code, word in enumerate(column.numerals if is_guess or mark not in column.marks else ()):
             if word not in cells.DASHES and not cells.is_number(word, mark):
-                raise self._fault(place, code, f"expected a number with the decimal mark {mark!r}")
+                unit = f" of {column.style.unit!r}" if column.style.unit else ""
+                raise self._fault(place, code, f"expected a number{unit} with the decimal mark {mark!r}")
             if is_guess and {".": ",", ",": "."}[mark] in word:
                 raise self._fault(place, code, "pass --decimal . or --decimal , to say how large this is")
-        return np.array([*(cells.number(word, mark) for word in column.words), np.nan])[column.codes]
+        return np.array([*(cells.number(word, mark) for word in column.numerals), np.nan])[column.codes]
 
     def _fault(self, place: int, code: int, cause: str) -> FormatError:
         column = self._columns[place]
@@ -114,18 +126,25 @@ class TextSheet:
 
 
 class _Words:
-    """A column's distinct `words`, and each cell's code among them, which is -1 if it is missing."""
+    """A column's distinct `words`, and each cell's code among them, which is -1 if it is missing.
+
+    `numerals` are the words without the column's `style`, and `marks` the decimal marks that make numbers of them.
+    """
 
     def __init__(self, fields: list[str], missing: Iterable[str]) -> None:
         codes, distinct = pd.factorize(np.array(fields, object))
         stripped = [None if (word := field.strip()) in missing else word for field in distinct]
         merged, words = pd.factorize(np.array(stripped, object))
         self.codes, self.words = merged[codes], words.tolist()
-        self.marks = cells.marks_of(self.words)
+        self.style, self.numerals, self.marks = units.Style(), self.words, cells.marks_of(self.words)
+        if not self.marks:
+            self.style, self.numerals = units.bare(self.words)
+            self.marks = cells.marks_of(self.numerals)
 
-    @property
-    def looks_numeric(self) -> bool:
-        return bool(self.marks) and not any(map(cells.is_code, self.words))
+    def holds_numbers(self, kind: str | None) -> bool:
+        if kind not in (None, "identifier"):
+            return kind == "number"
+        return bool(self.marks) and not any(map(cells.is_code, self.numerals))
 
 
 class ParquetSheet:
@@ -145,6 +164,9 @@ class ParquetSheet:
         frame: pd.DataFrame = self._frame
         return frame
 
+    def styles(self, kinds: Mapping[int, str]) -> dict[int, units.Style]:
+        return {}
+
     def filled(self, fillings: Fillings) -> bytes:
         table = self._table
         for place, rows, values in fillings:
@@ -157,7 +179,10 @@ class ParquetSheet:
         return _parquet_bytes(table)
 
 
-def read(path: Path, dialect: Dialect) -> TextSheet | ParquetSheet:
+Sheet = TextSheet | ParquetSheet
+
+
+def read(path: Path, dialect: Dialect) -> Sheet:
     """By its content, whatever its name. It may be gzipped."""
     data = packed.read_bytes(path, MAX_BYTES)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
@@ -170,7 +195,7 @@ def format_of(path: Path) -> str | None:
     return _FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
 
 
-def keeps_form(sheet: TextSheet | ParquetSheet, source: Path, output: Path | None) -> bool:
+def keeps_form(sheet: Sheet, source: Path, output: Path | None) -> bool:
     """Whether the output may be the source's own bytes with cells filled in, or its name asks for another format."""
     wanted = None if output is None else format_of(output)
     if isinstance(sheet, ParquetSheet):

@@ -82,6 +82,8 @@ def _parsed(schema: Schema, text: str) -> Iterator[Comparison]:
     match = named[-1] if named else matches[0]
     variable, value = schema.variable(text[: match.start()].strip()), text[match.end() :].strip()
     column, operator = schema.columns[variable], cast(Operator, match[0].replace("==", "="))
+    if isinstance(column, Numbers) and column.unit:
+        value = value.replace(column.unit, "").strip()
     is_label = isinstance(column, Categories) and find([value], column.labels.tolist())[0] != MISSING
     values = [value] if is_label or operator not in ("=", "!=") else [v.strip() for v in value.split(",")]
     if len(values) > 1 and isinstance(column, Numbers) and _could_be_one_number(value, column):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -31,6 +31,7 @@ class Numbers(Column):
     highs: Floats
     listed: Floats
     decimals: int
+    unit: str = field(default="", kw_only=True)  # as the cells of a file showed it
 
     @classmethod
     def of(cls, name: Any, known: pd.Series[Any]) -> Self:

@@ -6,7 +6,7 @@ import math
 import re
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ MAX_COLUMNS = 2000
 _TINY = 20  # rows, or distinct values, below which little can be concluded
 _ID = re.compile(r"(?i:(^|[\W_])(id|key|index|uuid))$|[a-z]I[Dd]$")
 _MEASURE = re.compile(r"[-(]?[$€£¥]? ?-?\d[\d.,]*( [^\W\d]{1,4}| ?[-)%$€£¥])?")
+_DAY = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{2,4}\b")
 _NUMERIC = ("integer", "floating", "mixed-integer-float", "decimal")
 
 
@@ -69,14 +70,8 @@ class Schema:
             if kind in ("identifier", "empty")
         ]
         for (name, kind), (_, values) in zip(self.kinds.items(), table.items(), strict=True):
-            if kind in ("category", "identifier") and (stray := _stray_text(values)):
-                notes.append(
-                    f"{name!r} is mostly numbers, but is taken as text for values such as {stray!r:.40}"
-                )
-            elif kind in ("category", "identifier") and (measure := _measure(values)):
-                notes.append(
-                    f"{name!r} is taken as text, since values such as {measure!r:.40} are not plain numbers"
-                )
+            if kind in ("category", "identifier") and (doubt := _doubt(values)):
+                notes.append(f"{name!r} {doubt}")
         for column in self.columns:
             if column.size == 1:
                 notes.append(f"{column.name!r} is constant, so it tells nothing about the other columns")
@@ -89,6 +84,21 @@ class Schema:
         if self.rows < _TINY:
             notes.append(f"the table is tiny ({self.rows} of the {_TINY} rows advised), so answers are rough")
         return notes
+
+    def with_units(self, units: Mapping[Any, str]) -> Schema:
+        """Records the units that a file's cells showed, by the names of its columns."""
+        columns = [
+            replace(column, unit=units.get(column.name, "")) if isinstance(column, Numbers) else column
+            for column in self.columns
+        ]
+        return replace(self, columns=columns)
+
+    def require_units(self, units: Mapping[Any, str]) -> None:
+        """Bare numbers are taken to be in the model's units, and others must be."""
+        for column in self.columns:
+            if isinstance(column, Numbers) and (unit := units.get(column.name)) and unit != column.unit:
+                fitted = repr(column.unit) if column.unit else "bare numbers"
+                raise ValueError(f"{column.name!r} is in {unit!r}, but the model was fitted on {fitted}")
 
     def variable(self, name: Any) -> int:
         """The place among `columns` of the one with this name."""
@@ -164,19 +174,23 @@ def _twins(labels: list[Any]) -> list[Any]:
     return next((group for group in groups.values() if len(group) > 1), [])
 
 
-def _stray_text(values: pd.Series[Any]) -> str | None:
-    """A text among what are otherwise nearly all numbers."""
+def _doubt(values: pd.Series[Any]) -> str | None:
+    """Why a column that is taken as text may have been meant as numbers or dates."""
     codes, distinct = factorized(values)
     is_text = np.isnan(pd.to_numeric(pd.Series(distinct, dtype=object), errors="coerce").to_numpy(np.float64))
-    return str(distinct[is_text.argmax()]) if 0 < is_text[codes[codes != MISSING]].mean() <= 0.1 else None
-
-
-def _measure(values: pd.Series[Any]) -> str | None:
-    """A number with a unit, a currency sign or brackets, if the column holds only such and plain numbers."""
-    texts = [each for each in factorized(values)[1] if isinstance(each, str)]
-    if len(texts) < 3 or not all(map(_MEASURE.fullmatch, texts)):
+    if not is_text.any():
         return None
-    return next((text for text in texts if not text.lstrip("-").replace(".", "", 1).isdecimal()), None)
+    example, texts = (
+        f"{str(distinct[is_text.argmax()])!r:.40}",
+        [each for each in distinct if isinstance(each, str)],
+    )
+    if is_text[codes[codes != MISSING]].mean() <= 0.1:
+        return f"is mostly numbers, but is taken as text for values such as {example}"
+    if len(texts) >= 3 and all(map(_DAY.match, texts)):
+        return f"is taken as text, not as dates, for values such as {example}"
+    if len(texts) >= 3 and all(map(_MEASURE.fullmatch, texts)):
+        return f"is taken as text, since values such as {example} are not plain numbers"
+    return None
 
 
 def _place(name: Any, names: list[Any]) -> int:
