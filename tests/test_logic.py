@@ -124,6 +124,14 @@ def test_weights_of_any_sign(case):
     close(f.all_marginals(pos, neg), torch.where(count[:, None] == 0, 0, true / count[:, None]))
 
 
+@pytest.mark.usefixtures("backend")
+def test_second_derivatives_of_the_weighted_count_survive_zero_weights():
+    f, models = small_circuit(4)
+    weights = torch.tensor([[2, 0, -1, 3], [0, 1, 0.5, -3]], dtype=torch.float64)
+    expected = torch.autograd.functional.hessian(lambda w: truth(torch.tensor(models), *w)[0], weights)
+    close(torch.autograd.functional.hessian(lambda w: f.weighted_count(*w), weights), expected)
+
+
 @pytest.mark.parametrize("scale", [1, 30])
 def test_all_marginals_keeps_the_digits_of_rare_events(case, scale):
     f, models = case

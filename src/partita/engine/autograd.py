@@ -21,6 +21,7 @@ from partita.engine import dispatch, portable
 from partita.engine.layout import Shape, flat
 from partita.engine.program import PROGRAMS
 from partita.engine.request import Operation, Request
+from partita.engine.rewrite import tangent
 
 Gradients = list[Tensor | None]
 _OPERATIONS = {operation.value: operation for operation in Operation}
@@ -233,10 +234,10 @@ def _through_arrays(
     call: Call, tensors: Sequence[Tensor], cotangents: Gradients, wanted: Sequence[int]
 ) -> Gradients:
     """Each item's own, in the tensors that items share too."""
-    if call.operation is Operation.SIGNED:
-        raise NotImplementedError("a signed value has no second derivative here")
     ranks = zip(tensors, call.ranks, strict=True)
     tensors = [t.expand(call.batch + t.shape[t.dim() - rank :]) for t, rank in ranks]
+    if call.operation is Operation.SIGNED:
+        return _through_signed_slopes(call, tensors, cotangents)
     if call.operation not in (Operation.LOG_PARTITION, Operation.RESTRICTED):
         return _pulled_back(call, tensors, cotangents)
     inputs, plain = len(cotangents), list(tensors)
@@ -253,6 +254,21 @@ def _through_arrays(
         ]
         products = _spread(covariance(*plain, *directions)[1:], wanted, inputs)
     return products + [None] * (len(tensors) - inputs)
+
+
+def _through_signed_slopes(call: Call, tensors: Sequence[Tensor], cotangents: Gradients) -> Gradients:
+    """The Hessian times a direction is the gradient of the derivative along it, which is a signed value too."""
+    program, inputs, dim = PROGRAMS[call.program], len(cotangents), len(call.batch)
+    if program.divides:
+        raise NotImplementedError("a signed value with quotient gates has no second derivative")
+    if any(c is not None and modes.is_batched_gradient(c) for c in cotangents):
+        raise NotImplementedError("a signed value's Hessian cannot be vectorized: use torch.func.jacrev")
+    pairs = [
+        torch.stack([tensor, torch.zeros_like(tensor) if direction is None else direction], dim)
+        for tensor, direction in zip(tensors, cotangents, strict=False)
+    ]
+    _, *slopes = replace(call, program=tangent(program).key, wanted=[1] * inputs)(*pairs, *tensors[inputs:])
+    return [*(slope.select(dim, 0) for slope in slopes), *[None] * (len(tensors) - inputs)]
 
 
 def _pulled_back(call: Call, tensors: Sequence[Tensor], cotangents: Gradients) -> Gradients:

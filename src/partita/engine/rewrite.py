@@ -1,11 +1,11 @@
-"""Rewrites that leave a program's polynomial as it is, and suit it to a back end."""
+"""Rewrites of programs. All but `tangent` leave the polynomial as it is, and suit it to a back end."""
 
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
-from partita.engine.index import Role, Symbol, Variable, as_index
+from partita.engine.index import Index, Role, Symbol, Variable, as_index
 from partita.engine.program import Block, Cell, Group, Loop, Program, Table
 
 
@@ -64,6 +64,42 @@ def without_weights(program: Program) -> Program:
 
     body = tuple(rewrite(program.body))
     return replace(program, body=body, tables=tuple(tables))
+
+
+@cache
+def tangent(program: Program) -> Program:
+    """The derivative along a direction, of a program that does not divide. Weights are real, and not logs.
+
+    Each input and table gains a first subscript, which is 0 for a value and 1 for its derivative.
+    """
+    program, zero, two = without_weights(program), as_index(0), as_index(2)
+    tables = {t: replace(t, shape=(two, *t.shape), window=None) for t in program.inputs + program.tables}
+    number = len(program.tables)  # which tells these names from those of an earlier `tangent`
+    order = Variable(f"order{number}", Role.VARIABLE, zero, two, -2)
+    split = Variable(f"split{number}", Role.VARIABLE, zero, order + 1, -1)
+
+    def at(cell: Cell, subscript: Index) -> Cell:
+        return Cell(tables[cell.table], (subscript, *cell.indices))
+
+    def rewrite(block: Block) -> Iterator[Group | Loop]:
+        for node in block:
+            if isinstance(node, Loop):
+                yield Loop(node.step, tuple(rewrite(node.body)))
+            elif node.left is None:  # a constant, whose derivative is a sum of no terms
+                yield replace(node, out=at(node.out, zero))
+                yield Group(
+                    at(node.out, zero + 1), node.axes, (replace(split, stop=zero),), at(node.out, zero)
+                )
+            elif node.right is None:
+                yield Group(at(node.out, order), (order, *node.axes), node.over, at(node.left, order))
+            else:
+                factors = at(node.left, split), at(node.right, order - split)
+                yield Group(at(node.out, order), (order, *node.axes), (split, *node.over), *factors)
+
+    inputs, chart = (tuple(map(tables.__getitem__, kind)) for kind in (program.inputs, program.tables))
+    root = Cell(Table(f"tangent{number}", ()), ())
+    body = *rewrite(program.body), Group(root, (), left=at(program.root, zero + 1))
+    return replace(program, inputs=inputs, tables=(*chart, root.table), body=body, root=root)
 
 
 PACKED_ITEMS = Symbol("items in the pack", Role.ITEM)
