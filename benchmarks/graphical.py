@@ -65,6 +65,7 @@ def peer_batch(engine, threads, model, rows, marginals, same_columns):
 
 def uncompiled(network):
     network._structure._plans = {}
+    vars(network._structure).pop("_for_any_evidence", None)
     return network
 
 

@@ -152,7 +152,7 @@ def whole(kind, query, conditions):
             ours = Contender(lambda: partita.read(path).given(row).marginals, _columns)
             peers = {"pyAgrum": Contender(first_answer, lambda result: _joined(result[-1:]))}
         case "1,000 samples":
-            ours, peers = Contender(lambda: network.given().sample(1000), len), {"pyAgrum": Contender(draws)}
+            ours, peers = Contender(lambda: network.sample(1000), len), {"pyAgrum": Contender(draws)}
         case "write .MAR":
             output, answers = path.with_suffix(".MAR"), network.given(row)
             ours = Contender(

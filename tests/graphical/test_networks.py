@@ -92,6 +92,17 @@ def test_samples_follow_the_posterior_and_the_seed():
     assert torch.equal(first, second)
 
 
+def test_ancestral_samples_follow_the_tables_whatever_their_order():
+    network = sprinkler()
+    network = BayesianNetwork(
+        dict(reversed(network.states.items())), zip(network.scopes, network.tables, strict=True)
+    )
+    truth, drawn = Enumeration(network, torch.full((1, 3), -1)), network.sample((100, 200)).flatten(0, 1)
+    close((drawn[:, None] == truth.all).all(-1).double().mean(0), truth.probs[0], 0.015)
+    assert (weights_of(network, drawn) > 0).all()
+    assert (network.sample().shape, network.sample(0).shape) == ((3,), (0, 3))
+
+
 @pytest.mark.parametrize(
     "evidence",
     [
@@ -202,6 +213,7 @@ def test_gradients_at_zeros_under_transforms_are_right_or_refused():
 
 def test_training_updates_are_seen():
     network = sprinkler()
+    assert network.given({"grass": "wet"}).log_partition.exp().item() == pytest.approx(0.292)
     table = network.table("grass").requires_grad_()
     network.given({"grass": "wet"}).log_partition.backward()
     prior = torch.tensor([[0.48, 0.32], [0.2, 0]], dtype=torch.float64)

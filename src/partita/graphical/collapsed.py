@@ -23,6 +23,7 @@ from partita.errors import ImpossibleError
 from partita.graphical.compilation import Size, Structure
 from partita.graphical.evidence import Evidence
 from partita.graphical.posterior import impossibility
+from partita.graphical.random import uniform
 from partita.graphical.relaxation import Relaxation, choose_split
 from partita.graphical.variables import MISSING, Variables
 
@@ -121,7 +122,7 @@ def _scout(
     """Heavy rows, from draws in other orders, and then from changing one variable at a time in the best of them."""
     found = []
     for scout in range(_SCOUTS):
-        order = _uniform(len(sampled), row, generator).argsort().tolist()
+        order = uniform((len(sampled),), row.device, generator).argsort().tolist()
         order = [sampled[place] for place in order] if scout else sampled[::-1]
         found.append(rows := _draw(model, row, order, 1, group_size, generator).rows)
         for _ in range(_CLIMBS):
@@ -173,12 +174,7 @@ def _thinned(scores: Tensor, count: int, generator: torch.Generator | None) -> t
     tails = scores.flip(1).logcumsumexp(1).flip(1)[:, :count]
     threshold = (tails - (count - ranks).log()).amin(1, keepdim=True)  # at which the chances sum to `count`
     log_chances = torch.where(scores < threshold, scores - threshold, 0)
-    start = _uniform(len(scores), scores, generator)[:, None]
+    start = uniform((len(scores), 1), scores.device, generator)
     ends = log_chances.exp().cumsum(1)
     kept = torch.searchsorted(ends, torch.minimum(start + ranks, ends[:, -1:]))
     return places.gather(1, kept), log_chances.gather(1, kept)
-
-
-def _uniform(count: int, like: Tensor, generator: torch.Generator | None) -> Tensor:
-    device = like.device if generator is None else generator.device
-    return torch.rand(count, generator=generator, dtype=torch.float64, device=device).to(like.device)

@@ -9,12 +9,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from partita import memory
 from partita.algorithms.contraction import Tree, contraction_tree
@@ -30,6 +32,7 @@ Plan = tuple[Tensor, Tensor, Tensor]  # the program's integers
 _ENTRY_BYTES = 40  # a wide float, its flow, and the sum that gave it
 _ROWS_PER_RUN = 8  # rows share SIMD lanes, so about this many take as long as one alone
 _KEPT_PLANS = 8
+_PRODUCTS_PER_LEAF = 200  # that take as long as compiling it
 _ADVICE = "observe more variables, or use `approximate`, which samples some of them"
 
 
@@ -57,13 +60,13 @@ class Leaves(NamedTuple):
 
 
 class Structure:
-    """The variables of each table. Its entries follow those of the table before, and `padding` ones the last."""
+    """The variables of each table. Its entries follow those of the table before, and `padded` adds some to the last."""
 
     def __init__(self, sizes: Sequence[int], scopes: Sequence[Sequence[int]]) -> None:
         self.sizes, self._given = np.array(sizes, np.int64), len(scopes)
         entries = np.cumsum([0, *(math.prod([sizes[variable] for variable in scope]) for scope in scopes)])
         loose = sorted(set(range(len(sizes))).difference(*scopes))  # each gets a table of ones
-        self.padding = max([sizes[variable] for variable in loose], default=1)
+        self._padding = max([sizes[variable] for variable in loose], default=0)
         scopes = [*scopes, *([variable] for variable in chain(loose, range(len(sizes))))]
         scopes = [[variable for variable in scope if sizes[variable] > 1] for scope in scopes]
         self._starts = np.cumsum([0, *map(len, scopes)])
@@ -72,23 +75,27 @@ class Structure:
         self._width, self._first_state = sum(sizes), np.cumsum(self.sizes) - self.sizes
         tables = 2 * self._width + np.append(entries[:-1], np.full(len(loose), entries[-1]))
         self._cells = np.append(tables, self._first_state)
-        self._inputs = 2 * self._width + int(entries[-1]) + self.padding
-        self._repeats = np.arange(len(self._variables)) < self._starts[len(tables)]
-        self._repeats[np.unique(self._variables, return_index=True)[1]] = False
+        self._inputs = 2 * self._width + int(entries[-1]) + self._padding
         self._plans: dict[tuple[tuple[int, ...], int], Plan] = {}
+
+    def padded(self, entries: Tensor, one: float) -> Tensor:
+        return pad(entries, (0, self._padding), value=one) if self._padding else entries
 
     def problem(
         self, split: tuple[int, ...], batch: Sequence[int], states: Tensor, tables: Tensor
     ) -> Problem:
         """For the logs of the indicators and of the entries."""
         effort = 0 if torch.compiler.is_compiling() else math.prod(batch).bit_length() // 2
-        _prepare(self, split, effort)
+        if torch.compiler.is_compiling():
+            _prepare(self, split, effort)
         return Problem(CONTRACTION, batch, [states, states, tables], self._plan(split, effort))
 
     def size(self, split: Sequence[int]) -> Size:
         return Size.of(search(self.leaves(split).scopes, 1)[1])
 
     def leaves(self, split: Sequence[int]) -> Leaves:
+        if not len(split):
+            return Leaves(Scopes(self.sizes, self._starts, self._variables), self._cells)
         is_split = np.zeros(len(self.sizes), bool)
         is_split[list(split)] = True
         places = np.flatnonzero(is_split[self._variables] & self._repeats)
@@ -135,13 +142,34 @@ class Structure:
     def _plan(self, split: tuple[int, ...], effort: int) -> Plan:
         plan = self._plans.get((split, effort))
         if plan is None:
-            leaves = self.leaves(split)
             # Ordinary tensors, which outlive any transform, and which a later query may save for its backward pass.
             with torch.inference_mode(False), torch._C._DisableFuncTorch():
-                plan = self.compiled(leaves, search(leaves.scopes, 4**effort)[1])
+                plan = self._new_plan(split, 4**effort)
             # A new dictionary, since other threads may be reading the old one.
             self._plans = dict([*self._plans.items(), ((split, effort), plan)][-_KEPT_PLANS:])
         return plan
+
+    def _new_plan(self, split: tuple[int, ...], rows: int) -> Plan:
+        plan, rows_served = self._for_any_evidence
+        if plan is not None and rows <= rows_served:
+            return plan
+        leaves = self.leaves(split)
+        return self.compiled(leaves, search(leaves.scopes, rows)[1])
+
+    @cached_property
+    def _repeats(self) -> Array:
+        """Whether each variable of each table is in an earlier table too."""
+        repeats = np.arange(len(self._variables)) < self._starts[-1 - len(self.sizes)]
+        repeats[np.unique(self._variables, return_index=True)[1]] = False
+        return repeats
+
+    @cached_property
+    def _for_any_evidence(self) -> tuple[Plan | None, float]:
+        """A plan that splits nothing, and the rows that it runs in less time than compiling another would take."""
+        leaves = self.leaves(())
+        tree = search(leaves.scopes, 0)[1]
+        rows = _PRODUCTS_PER_LEAF * len(leaves.cells) / (1 + Size.of(tree).products)
+        return self.compiled(leaves, tree) if rows >= 1 else None, rows
 
 
 def search(scopes: Scopes, rows: float) -> tuple[Order, Tree | None]:

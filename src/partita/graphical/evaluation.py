@@ -32,10 +32,11 @@ def recurrence() -> Program:
 
     for step in p.steps(p.dimension("steps")):
         slow, fast, term = (p.axis(bounds[step, part], bounds[step, part + 1]) for part in range(3))
+        result = offsets[slow, 2] + fast - fast.start  # a draw finds its one entry a vector at a time
         with p.when(term.stop < term.start + 1):
-            cell[offset(2, slow, fast)] = product(slow, fast)
+            cell[result] = product(slow, fast)
         with p.when(term.stop > term.start):
-            cell[offset(2, slow, fast)] = product(slow, fast, term).sum(term)
+            cell[result] = product(slow, fast, term).sum(term)
     return p.build(cell[cells - 1], degree=p.dimension("steps") + 1)
 
 

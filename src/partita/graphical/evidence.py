@@ -28,6 +28,7 @@ def read_evidence(variables: Variables, evidence: Any) -> Evidence:
     elif isinstance(evidence, Sequence) and all(isinstance(row, Mapping) for row in evidence):
         rows = np.array([_row(variables, row) for row in evidence], np.int64)
         states = torch.from_numpy(rows.reshape(-1, len(variables)))
+        return Evidence(states, _always_observed(states))
     elif isinstance(evidence, Tensor | np.ndarray | list | tuple):
         states = checks.integers("evidence", evidence)
         checks.ends_with("evidence", states, len(variables))
@@ -35,10 +36,14 @@ def read_evidence(variables: Variables, evidence: Any) -> Evidence:
         forms = "a dictionary, a list of dictionaries or a tensor of states"
         raise ValueError(f"evidence must be {forms}, got {evidence!r:.80}")
     states = _within_range(variables, states)
+    return Evidence(states, _always_observed(states))
+
+
+def _always_observed(states: Tensor) -> tuple[int, ...]:
     if not checks.is_eager(states):
-        return Evidence(states, ())
-    always = (states.reshape(-1, len(variables)) != MISSING).all(0)
-    return Evidence(states, tuple(always.nonzero().flatten().tolist()))
+        return ()
+    always = (states.reshape(-1, states.shape[-1]) != MISSING).all(0)
+    return tuple(always.nonzero().flatten().tolist())
 
 
 def _row(variables: Variables, evidence: Mapping[Any, Any]) -> list[int]:

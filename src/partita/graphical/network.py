@@ -9,17 +9,17 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from partita import checks
 from partita.distribution import StructuredDistribution
+from partita.engine import Problem
 from partita.graphical import collapsed
 from partita.graphical.compilation import Size, Structure
 from partita.graphical.evidence import read_evidence
 from partita.graphical.posterior import Posterior
-from partita.graphical.tables import as_tensors, first_fault, joined, log_of
+from partita.graphical.tables import Tables, first_fault, title
 from partita.graphical.variables import States, Variables
-from partita.graphical.zeros import Zeros, may_be_differentiated
+from partita.graphical.zeros import Zeros
 
 Factors = Mapping[Any, Any] | Iterable[tuple[Any, Any]]
 
@@ -45,16 +45,25 @@ class MarkovNetwork:
         )
         positions = [[variables.position(name) for name in scope] for scope in self.scopes]
         self._shapes = [tuple([variables.sizes[position] for position in scope]) for scope in positions]
-        self._titles = [f"the table over {scope}" for scope in self.scopes]
-        for title, scope in zip(self._titles, positions, strict=True):
-            if len(set(scope)) < len(scope):
-                raise ValueError(f"{title} names a variable twice")
-        self._check_structure()
+        for scope, own in zip(self.scopes, positions, strict=True):
+            if len(set(own)) < len(own):
+                raise ValueError(f"{title(scope)} names a variable twice")
+        self._check_structure(positions)
         self._set_tables([table for _, table in pairs], log)
         self._structure = Structure(variables.sizes, positions)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(num_vars={self.num_vars}, num_tables={len(self.tables)})"
+        return f"{type(self).__name__}(num_vars={self.num_vars}, num_tables={len(self.scopes)})"
+
+    @property
+    def tables(self) -> tuple[Tensor, ...]:
+        """In the order of `scopes`. Later queries see changes to them."""
+        return self._tables.lent()
+
+    @property
+    def log(self) -> bool:
+        """Whether the tables hold logs."""
+        return self._tables.log
 
     @property
     def variables(self) -> tuple[Any, ...]:
@@ -78,15 +87,14 @@ class MarkovNetwork:
 
         `evidence` maps variables to states, or for a batch to lists or tensors of them. It may also be a list of
         such rows, or a tensor (..., n) of the states' positions. None, NaN and -1 mean not observed.
-        The network is compiled for the variables that every row observes, and kept for later evidence on them.
+        A large network is compiled for the variables that every row observes, and kept for later evidence on them.
         """
         states, observed = read_evidence(self._variables, evidence)
-        batch = checks.batch_shape(tables=self._batch, evidence=states.shape[:-1])
-        entries = self._entries()
-        indicators = self._variables.log_indicators(states, entries)
-        problem = self._structure.problem(observed, batch, indicators, self._logs(entries))
-        places = self._differentiated_zeros(entries)
-        zeros = None if places is None else Zeros(entries, places, indicators == 0, *problem.integers)
+        batch = checks.batch_shape(tables=self._tables.batch, evidence=states.shape[:-1])
+        entries, logs = self._tables.entries()
+        indicators = self._variables.log_indicators(states, logs)
+        problem = self._structure.problem(observed, batch, indicators, self._structure.padded(logs, 0))
+        zeros = self._zeros(entries, indicators, problem)
         return Posterior(self._variables, StructuredDistribution(problem, padded=True), states, zeros)
 
     def size(self, observed: Iterable[Hashable] = ()) -> Size:
@@ -105,12 +113,13 @@ class MarkovNetwork:
         Variables are sampled until summing out the others takes at most `max_products`.
         """
         given = read_evidence(self._variables, evidence)
-        if batch := checks.batch_shape(tables=self._batch, evidence=given.states.shape[:-1]):
+        if batch := checks.batch_shape(tables=self._tables.batch, evidence=given.states.shape[:-1]):
             raise ValueError(
                 f"approximate takes one row of evidence and no batch of tables, got the batch {batch}"
             )
         limit, samples = checks.positive("max_products", max_products), checks.positive("samples", samples)
-        tables = self._logs(self._entries().detach().double())
+        entries = self._tables.entries()[0].detach().double()
+        tables = self._structure.padded(entries if self.log else entries.log(), 0)
         return collapsed.estimate(self._variables, self._structure, tables, given, limit, samples, generator)
 
     def with_tables(self, tables: Iterable[Any], log: bool = False) -> Self:
@@ -130,47 +139,35 @@ class MarkovNetwork:
         return self._variables.named(read_evidence(self._variables, assignments).states.tolist())
 
     def _set_tables(self, tables: list[Any], log: bool) -> None:
-        self.tables, self.log = as_tensors(tables, self._shapes, self._titles), log
-        parts = zip(self._titles, self.tables, self._shapes, strict=True)
-        self._batch = checks.batch_shape(
-            **{
-                f"{title} (number {i})": t.shape[: t.dim() - len(shape)]
-                for i, (title, t, shape) in enumerate(parts)
-                if t.dim() > len(shape)
-            }
-        )
-        if checks.is_eager(*self.tables):
-            self._check_entries(joined(self.tables, self._shapes, self._batch).detach())
+        self._tables = Tables(tables, self.scopes, self._shapes, log)
+        if checks.is_eager(*[table for table in tables if isinstance(table, Tensor)]):
+            with torch.no_grad():
+                self._check_entries(self._tables.entries()[0])
 
-    def _check_structure(self) -> None:
+    def _check_structure(self, scopes: list[list[int]]) -> None:
         """Any scopes make a Markov network."""
 
     def _check_entries(self, entries: Tensor) -> None:
         """In a batch, NaN or +inf spoils only its own item."""
-        faults = entries < (-math.inf if self.log else 0)
-        faults = faults if self._batch else faults | ~(entries < math.inf)
-        if fault := first_fault(faults, [math.prod(shape) for shape in self._shapes]):
+        least = -math.inf if self.log else 0
+        faults = entries < least if self._tables.batch else ~((entries >= least) & (entries < math.inf))
+        if faults.any():
+            table, place = first_fault(faults, [math.prod(shape) for shape in self._shapes])
             expected = (
                 "numbers or -inf" if self.log else "finite numbers of at least 0 (pass log=True for logs)"
             )
             raise ValueError(
-                f"{self._titles[fault[0]]} must hold {expected}, got {entries[fault[1]].item():g}"
+                f"{title(self.scopes[table])} must hold {expected}, got {entries[place].item():g}"
             )
 
-    def _entries(self) -> Tensor:
-        entries = joined(self.tables, self._shapes, self._batch)
-        return pad(entries, (0, self._structure.padding), value=0 if self.log else 1)
-
-    def _logs(self, entries: Tensor) -> Tensor:
-        return entries if self.log else log_of(entries)
-
-    def _differentiated_zeros(self, entries: Tensor) -> Tensor | None:
-        """Which entries are zero weights that need a gradient, or None if none can be."""
-        if self.log or not any(learnt := [may_be_differentiated(table) for table in self.tables]):
+    def _zeros(self, entries: Tensor, indicators: Tensor, problem: Problem) -> Zeros | None:
+        """What gives zero weights their gradient, or None if none can need one."""
+        if self.log or (learnt := self._tables.learnt()) is None:
             return None
-        marks = [entries.new_full(shape, flag) for shape, flag in zip(self._shapes, learnt, strict=True)]
-        places = (entries == 0) & (pad(joined(marks, self._shapes, ()), (0, self._structure.padding)) == 1)
-        return None if checks.is_eager(places) and not places.any() else places
+        places, padded = (entries == 0) & learnt, self._structure.padded
+        if checks.is_eager(places) and not places.any():
+            return None
+        return Zeros(padded(entries, 1), padded(places, False), indicators == 0, *problem.integers)
 
 
 def _pairs(factors: Factors) -> list[tuple[Any, Any]]:

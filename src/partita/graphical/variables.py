@@ -68,20 +68,21 @@ class Variables:
 
     def allowed(self, assignment: Tensor) -> Tensor:
         """For (..., n) positions of states, whether each column's state agrees with them."""
-        given = assignment[..., moved(self._owner, assignment.device)]
-        return (given == moved(self._state, assignment.device)) | (given == MISSING)
+        owner, state = self._columns(assignment)
+        given = assignment.gather(-1, owner)
+        return (given == state) | (given == MISSING)
 
     def log_indicators(self, assignment: Tensor, like: Tensor) -> Tensor:
         return torch.where(self.allowed(moved(assignment, like.device)), like.new_zeros(()), -inf)
 
     def assignment(self, indicators: Tensor) -> Tensor:
         """The position of each variable's marked state, or `MISSING` if it has none."""
-        marked = (indicators == 1) * moved(self._state + 1, indicators.device)
-        start = marked.new_full((*marked.shape[:-1], len(self)), MISSING)
-        return start.index_add(-1, moved(self._owner, marked.device), marked)
+        owner, state = self._columns(indicators)
+        start = indicators.new_full((*indicators.shape[:-1], len(self)), MISSING, dtype=torch.float64)
+        return start.scatter_add(-1, owner, indicators * (state + 1).double()).long()
 
     def by_name(self, columns: Tensor) -> dict[Any, Tensor]:
-        return dict(zip(self.names, columns.split(self.sizes, -1), strict=True))
+        return dict(zip(self.names, columns.split_with_sizes(self.sizes, -1), strict=True))
 
     def named(self, rows: list[Any]) -> Any:
         """Nested lists of positions, with each row as a dictionary of names."""
@@ -89,6 +90,13 @@ class Variables:
             return [self.named(row) for row in rows]
         pairs = zip(self.states.items(), rows, strict=True)
         return {name: labels[state] for (name, labels), state in pairs if state != MISSING}
+
+    def _columns(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        """Each column's variable, for each row of `like`, and its state."""
+        owner, state = self._owner, self._state
+        if not like.is_cpu:
+            owner, state = moved(owner, like.device), moved(state, like.device)
+        return owner.expand(*like.shape[:-1], -1), state
 
 
 def _plain(value: Any) -> Any:

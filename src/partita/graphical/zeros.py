@@ -53,11 +53,6 @@ class Zeros(NamedTuple):
         return Problem(CONTRACTION, batch, weights, self[3:]).relative_gradient(position=2)
 
 
-def may_be_differentiated(table: Tensor) -> bool:
-    """`vmap` hides whether its tensors require a gradient."""
-    return torch.is_grad_enabled() and (table.requires_grad or torch._C._functorch.is_batchedtensor(table))
-
-
 Rule = Callable[[Tensor, Zeros, Tensor], Tensor]  # from the result's cotangent to the entries'
 
 
