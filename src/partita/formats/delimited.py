@@ -8,7 +8,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from functools import cache
+from itertools import chain, islice
 from typing import NamedTuple
 
 from partita.errors import FormatError
@@ -62,22 +63,30 @@ class Delimited:
             lines, separator, names, rows, records[:first] + records[first + 1 : top] + records[last:]
         )
 
-    def column(self, place: int) -> list[str]:
-        return [row.fields[place] for row in self.rows]
+    def fields(self) -> list[str]:
+        """Those of every row in turn, as far as the last column."""
+        width = max(self.names) + 1
+        return list(chain.from_iterable(row.fields[:width] for row in self.rows))
 
     def changed(self, changes: Mapping[int, Mapping[int, str]]) -> str:
         """The whole text, with `changes[row][place]` in those fields."""
         separator, lines = re.escape(self.separator), list(self.lines)
-        field = re.compile(rf'((?: *"(?:[^"]|"")*")?[^{separator}\r\n]*)({separator}|[\r\n]*\Z)')
+        field = re.compile(rf'((?: *"(?:[^"]|"")*")?[^{separator}]*)(?:{separator}|\Z)')
+        replacement = cache(self._replacement)
         for row, texts in changes.items():
-            start, stop, _ = self.rows[row]
-            parts = [list(part) for part in field.findall("".join(lines[start:stop]))]
+            start, stop, fields = self.rows[row]
+            whole = "".join(lines[start:stop])
+            line = whole.rstrip("\r\n")
+            raw = field.findall(line)[: len(fields)] if '"' in line else line.split(self.separator)
             for place, text in texts.items():
-                old = parts[place][0]
-                indent = old[: len(old) - len(old.lstrip(" "))]
-                parts[place][0] = indent + quoted(text, self.separator, always=old.lstrip().startswith('"'))
-            lines[start:stop] = ["".join(map("".join, parts)), *[""] * (stop - start - 1)]
+                raw[place] = replacement(raw[place], text)
+            lines[start:stop] = [self.separator.join(raw) + whole[len(line) :], *[""] * (stop - start - 1)]
         return "".join(lines)
+
+    def _replacement(self, old: str, text: str) -> str:
+        """It keeps the old field's indent and quotes."""
+        content = old.lstrip(" ")
+        return old.removesuffix(content) + quoted(text, self.separator, always=content.startswith('"'))
 
 
 def quoted(text: str, separator: str, always: bool = False) -> str:
@@ -171,8 +180,13 @@ def _end(records: list[Record], first: int) -> int:
         end -= 1
     while end < len(records) and not _is_note(records[end], records[end - 1]):
         end += 1
-    labels = [record.fields[0].strip(" :").casefold() for record in records[first + 1 : end]]
-    return end - (len(labels) > 2 and labels[-1] in _TOTALS and labels.count(labels[-1]) == 1)
+    return end - _ends_in_total(records[first + 1 : end])
+
+
+def _ends_in_total(rows: list[Record]) -> bool:
+    """A label that other rows have too is data."""
+    labels = (row.fields[0].strip(" :").casefold() for row in reversed(rows))
+    return len(rows) > 2 and (last := next(labels)) in _TOTALS and last not in labels
 
 
 def _is_note(record: Record, previous: Record) -> bool:

@@ -50,7 +50,10 @@ class TextSheet:
             for record in self._text.skipped[:3]
         ]
         missing = cells.MISSING_WORDS if dialect.missing is None else {"", *map(str.strip, dialect.missing)}
-        self._columns = [_Words(self._text.column(place), missing) for place in self._places]
+        # Row by row is the order in which the fields lie in memory, and twice as quick as column by column.
+        numbers, fields = pd.factorize(np.array(self._text.fields(), object))
+        grid = numbers.reshape(-1, self._places[-1] + 1)
+        self._columns = [_Words(grid[:, place], fields, missing) for place in self._places]
         certain = {column.marks[0] for column in self._columns if len(column.marks) == 1}
         self._decimal, self._certain = dialect.decimal, certain.pop() if len(certain) == 1 else None
         self._date_order = dialect.date_order
@@ -131,9 +134,10 @@ class _Words:
     `numerals` are the words without the column's `style`, and `marks` the decimal marks that make numbers of them.
     """
 
-    def __init__(self, fields: list[str], missing: Iterable[str]) -> None:
-        codes, distinct = pd.factorize(np.array(fields, object))
-        stripped = [None if (word := field.strip()) in missing else word for field in distinct]
+    def __init__(self, numbers: NDArray[Any], fields: NDArray[Any], missing: Iterable[str]) -> None:
+        """Cell i holds `fields[numbers[i]]`."""
+        codes, distinct = pd.factorize(numbers)
+        stripped = [None if (word := field.strip()) in missing else word for field in fields[distinct]]
         merged, words = pd.factorize(np.array(stripped, object))
         self.codes, self.words = merged[codes], words.tolist()
         self.style, self.numerals, self.marks = units.Style(), self.words, cells.marks_of(self.words)

@@ -49,7 +49,7 @@ class Categories(Column):
         places = find(values, labels)
         if MISSING in places:
             raise ValueError(f"in {self.name!r}, {unknown('category', values[places.argmin()], labels)}")
-        is_met = np.isin(np.arange(len(labels)), places, invert=operator == "!=")
+        is_met = (np.bincount(places, minlength=len(labels)) > 0) == (operator == "=")
         return replace(self, shares=self.shares * is_met)
 
     def outcomes(self, of_states: Floats) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import unicodedata
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -34,7 +35,7 @@ class Column(ABC):
     states: Integers
     shares: Floats
 
-    @property
+    @cached_property
     def masses(self) -> Floats:
         """How much of each state meets the conditions."""
         return self.totals(self.shares)
@@ -50,10 +51,13 @@ class Column(ABC):
 
     def draw_pieces(self, states: Integers, generator: np.random.Generator) -> Integers:
         """A piece of each of these states."""
-        pieces = np.empty_like(states)
-        for state in np.unique(states):
-            own, wanted = np.flatnonzero(self.states == state), states == state
-            pieces[wanted] = generator.choice(own, wanted.sum(), p=self.shares[own] / self.shares[own].sum())
+        order = self.states.argsort(kind="stable")
+        order = order[self.shares[order] > 0]
+        own = self.states[order]
+        ends = (self.shares[order] / self.masses[own]).cumsum()  # each state that has a piece takes up 1
+        first, last = own.searchsorted(states), own.searchsorted(states, "right") - 1
+        targets = np.append(0, ends)[first] + generator.random(len(states))
+        pieces: Integers = order[ends.searchsorted(targets, "right").clip(first, last)]
         return pieces
 
     def states_of(self, pieces: Integers) -> Integers:
@@ -99,7 +103,8 @@ class Column(ABC):
 
 def present(values: pd.Series[Any], chosen: Flags) -> list[Any]:
     """Those of the chosen cells that are not missing."""
-    chosen = chosen & ~np.asarray(values.array.isna())
+    if chosen.any():
+        chosen = chosen & ~np.asarray(values.array.isna())
     return values[chosen].tolist() if chosen.any() else []
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import normalize, pad
 from tqdm import tqdm
 
 from partita import dense
@@ -22,6 +22,7 @@ from partita.tables.columns import Column, Flags, Floats, Integers
 from partita.tables.threads import Result, alone, mapped
 
 _ENTRIES = 1 << 22  # of the leaves' vectors for one chunk of rows
+_SMALLEST = 5e-324  # float: it divides only what is 0
 
 
 class Joint:
@@ -30,11 +31,11 @@ class Joint:
     @alone()
     def __init__(self, circuit: MonotonicCircuit, dtype: torch.dtype) -> None:
         parameters = [stack.detach().to(dtype) for stack in (*circuit.weights, *circuit.leaves)]
-        self.mixtures = Mixtures(circuit.plan, circuit.groups, parameters)
-        self.weights, tables = self.mixtures.probabilities()
+        self._mixtures = Mixtures(circuit.plan, circuit.groups, parameters)
+        self._weights, tables = self._mixtures.probabilities()
         self._tables = [table for table in tables if table is not None]  # every leaf is categorical
         self._sizes = np.array([each.states for each in circuit.inputs])
-        self.leaves = {
+        self._leaves = {
             int(variable): (stack, slice(place * group.copies, (place + 1) * group.copies))
             for stack, group in enumerate(circuit.groups)
             for place, variable in enumerate(group.variables)
@@ -63,27 +64,61 @@ class Joint:
         }
 
     @alone()
-    def given(self, columns: Sequence[Column]) -> "Restricted":
-        """The part of the distribution that these parts of the columns cover."""
-        return Restricted(self, [torch.from_numpy(column.masses).double() for column in columns])
+    def log_masses(self, *parts: Sequence[Column]) -> Floats:
+        """For each list of the columns' parts, the log of the probability that all of them hold."""
+        return dense.log_values(*self._covering(parts)).numpy()
+
+    @alone()
+    def marginal(self, columns: Sequence[Column], variable: int) -> Floats:
+        """The probabilities of a variable's states, given that these parts of the columns hold."""
+        stack, leaves = self._leaves[variable]
+        shares = dense.flows(*self._covering([columns]), weights=False)[1][stack][leaves]
+        kept = self._tables[stack][leaves] * torch.from_numpy(columns[variable].masses)[:, None]
+        probabilities: Floats = _mixed(shares, normalize(kept, p=1, dim=1, eps=_SMALLEST))[0]
+        return probabilities
+
+    @alone()
+    def draw(self, columns: Sequence[Column], count: int, generator: torch.Generator) -> Integers:
+        """(count, variables) states, given that these parts of the columns hold."""
+        whole, masses = self._mixtures, self._masses([columns])
+        kept = [(table * own.mT).log() for table, own in zip(self._tables, masses, strict=True)]
+        mixtures = _Unnormalized(whole.plan, whole.groups, [*whole.weights, *kept])
+        codes = torch.zeros(1, len(columns), dtype=torch.int64, device="cpu")
+        weighing = Weighing(
+            mixtures, (self._weights, [None] * len(kept)), Evidence(codes, codes == 0, codes, ())
+        )
+        return completion.draws(mixtures, weighing, count, generator)[:, 0].long().numpy()
+
+    def _masses(self, parts: Sequence[Sequence[Column]]) -> list[Tensor]:
+        """For each stack of leaves, how much of each state these parts keep, as (leaves, parts, states)."""
+        return [
+            torch.from_numpy(
+                np.array([[own[v].masses for own in parts] for v in group.variables]).repeat(group.copies, 0)
+            )
+            for group in self._mixtures.groups
+        ]
+
+    def _covering(self, parts: Sequence[Sequence[Column]]) -> tuple[Plan, Operands, Logs]:
+        """A row for each of the parts, in which a leaf's unit has the sum of what it keeps."""
+        tables = [own @ table for own, table in zip(self._masses(parts), self._tables, strict=True)]
+        return self._arguments(tables, np.arange(len(parts))[:, None].repeat(len(self._sizes), 1))
 
     def _marginals(self, states: Integers, wanted: Flags) -> Iterator[tuple[int, Floats]]:
         """Each wanted cell gets an entry of ones of its own in its leaves' tables, whose flow is the units' shares."""
         counts = wanted.sum(0)
         tables = [
             pad(table, (0, 0, 0, int(counts[group.variables].max())), value=1.0)
-            for table, group in zip(self._tables, self.mixtures.groups, strict=True)
+            for table, group in zip(self._tables, self._mixtures.groups, strict=True)
         ]
         codes = np.where(wanted, self._sizes + wanted.cumsum(0) - 1, states)
         flows = dense.flows(*self._arguments(tables, codes), weights=False)[1]
         for variable in np.flatnonzero(counts).tolist():
-            (stack, leaves), first = self.leaves[variable], self._sizes[variable]
+            (stack, leaves), first = self._leaves[variable], self._sizes[variable]
             shares = flows[stack][leaves, first : first + counts[variable]]
             yield variable, _mixed(shares, self._tables[stack][leaves])
 
     def _arguments(self, tables: list[Tensor], codes: Integers) -> tuple[Plan, Operands, Logs]:
-        plan, operands = self.mixtures.plan, Operands(self.weights, tables, torch.from_numpy(codes))
-        return plan, operands, lambda rows: operands.rows(plan, rows).map(lambda own: own.double().log())
+        return evaluation_of(self._mixtures.plan, Operands(self._weights, tables, torch.from_numpy(codes)))
 
     def _by_chunk(self, answer: Callable[[Integers], Result], rows: Integers, progress: bool) -> list[Result]:
         chunks = np.array_split(rows, math.ceil(len(rows) / self._rows_at_once)) if len(rows) else []
@@ -92,46 +127,23 @@ class Joint:
         )
 
 
-class Restricted(Mixtures):
-    """Each leaf keeps a mass of each of its states, and its units' values are the sums of what they keep."""
-
-    def __init__(self, joint: Joint, masses: list[Tensor]) -> None:
-        whole, self._leaves = joint.mixtures, joint.leaves
-        kept = [
-            logits.log_softmax(1) + torch.stack([masses[v] for v in variables.tolist()]).log()[..., None]
-            for _, logits, variables in whole.stacks()
-        ]
-        super().__init__(whole.plan, whole.groups, [*whole.weights, *kept])
-        codes = torch.zeros(1, len(masses), dtype=torch.int64, device="cpu")
-        no_tables: list[Tensor | None] = [None] * len(kept)
-        self._is_possible = all(own.any() for own in masses)
-        self._weighing = Weighing(self, (joint.weights, no_tables), Evidence(codes, codes == 0, codes, ()))
+class _Unnormalized(Mixtures):
+    """A leaf's parameters are the logs of what it keeps of each state, and its units' values are their sums."""
 
     def log_densities(self, stack: int, values: Tensor, observed: Tensor) -> tuple[Tensor, Tensor]:
         logs = self.leaves[stack].logsumexp(1, keepdim=True).expand(-1, len(values), -1)
         return logs, logs.new_zeros(len(values))
 
-    @alone()
-    def log_prob(self) -> float:
-        return self._weighing.log_prob().item() if self._is_possible else -np.inf
 
-    @alone()
-    def marginal(self, variable: int) -> Floats:
-        stack, leaves = self._leaves[variable]
-        shares = self._weighing.responsibilities()[stack][leaves]
-        probabilities: Floats = _mixed(shares, self.leaves[stack][leaves].softmax(1))[0]
-        return probabilities
-
-    @alone()
-    def draw(self, count: int, generator: torch.Generator) -> Integers:
-        """(count, variables) states."""
-        return completion.draws(self, self._weighing, count, generator)[:, 0].long().numpy()
+def evaluation_of(plan: Plan, operands: Operands) -> tuple[Plan, Operands, Logs]:
+    """The arguments of `dense`'s functions, for operands that have lost nothing to underflow."""
+    return plan, operands, lambda rows: operands.rows(plan, rows).map(lambda own: own.double().log())
 
 
 def require_possible(columns: Sequence[Column]) -> None:
     """Every state has some probability whatever the others are, so only a column's own conditions can clash."""
     for column in columns:
-        if not column.shares.any():
+        if not column.masses.any():
             raise ImpossibleError(f"no value of {column.name!r} meets what is given")
 
 

@@ -1,7 +1,7 @@
 """Learns a circuit over a table's states: an even mixture of hidden Chow-Liu trees, each fitted alone by EM."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from partita import inputs, regions
+from partita import dense, inputs, regions
 from partita.circuits import MonotonicCircuit
-from partita.dense import MISSING
+from partita.dense import MISSING, Operands
 from partita.tables.columns import Column, Integers
+from partita.tables.joint import evaluation_of
 from partita.tables.priors import Priors
-from partita.tables.threads import alone
+from partita.tables.threads import alone, mapped
 
 _BATCH = 2048
 _TREE_ROWS = 4096  # a tree is chosen on at most so many rows, drawn with replacement, so the trees differ
@@ -34,49 +35,63 @@ def size_for(rows: int, columns: int) -> Size:
     return Size(trees, units, 30 if rows <= _BATCH else 120)
 
 
+class _Start(NamedTuple):
+    """All that is random about a tree, drawn beforehand so that trees can be fitted in any order."""
+
+    tree: MonotonicCircuit
+    centres: Integers  # (variables, units): unit k of every region starts around the same row
+    batches: Integers | None  # (steps, rows), unless every step takes the whole table
+
+
 @alone()
 def learn(
     states: Integers, columns: list[Column], size: Size, generator: np.random.Generator, progress: bool
 ) -> MonotonicCircuit:
-    priors, trees = Priors(states, columns), []
+    starts = [_start(states, columns, size, generator) for _ in range(size.trees)]
     with tqdm(
         desc="fit", total=size.trees * size.steps, unit="step", disable=not progress, leave=False
     ) as bar:
-        for _ in range(size.trees):
-            trees.append(tree := _started(states, priors, size.units, generator))
-            for step in range(size.steps):
-                _improve(tree, states, priors, 1 - step / size.steps, generator)
-                bar.update()
+        trees = list(mapped(lambda start: _fitted(start, states, columns, size.steps, bar.update), starts))
     return _mixture(trees)
 
 
-def _started(
-    states: Integers, priors: Priors, units: int, generator: np.random.Generator
+def _start(states: Integers, columns: list[Column], size: Size, generator: np.random.Generator) -> _Start:
+    rows = states[generator.integers(len(states), size=min(len(states), _TREE_ROWS))]
+    kinds = [inputs.Categorical(column.size) for column in columns]
+    tree = _blank(regions.chow_liu(np.where(rows == MISSING, math.nan, rows)), kinds, size.units)
+    centres = states[generator.integers(len(states), size=size.units)].T
+    batches = generator.integers(len(states), size=(size.steps, _BATCH)) if len(states) > _BATCH else None
+    return _Start(tree, centres, batches)
+
+
+def _fitted(
+    start: _Start, states: Integers, columns: list[Column], steps: int, on_step: Callable[[], object]
 ) -> MonotonicCircuit:
-    """Unit k of every region starts around the same row."""
-    rows = _drawn(states, min(len(states), _TREE_ROWS), generator)
-    kinds = [inputs.Categorical(size) for size in priors.sizes]
-    tree = _blank(regions.chow_liu(np.where(rows == MISSING, math.nan, rows)), kinds, units)
-    counts = [torch.ones_like(stack) for stack in tree.weights]
-    for stack in counts:
-        if stack.shape[1] > 1:
-            stack.zero_().diagonal(dim1=1, dim2=2).fill_(_START_LOYALTY)
-    centres = _drawn(states, units, generator).T
-    for group, stack in zip(tree.groups, tree.leaves, strict=True):
-        is_centre = np.arange(stack.shape[1])[:, None] == centres[group.variables, None]
-        counts.append(torch.from_numpy(is_centre) + priors.frequencies(group) / 2)
-    tree.maximize(priors.smoothed(tree, counts))
+    """EM on probabilities, which become logits at the end. A step on a batch shrinks with the time left."""
+    tree, priors = start.tree, Priors(states, columns, start.tree.groups)
+    stacks = priors.distributions(_first_counts(start, priors))
+    for step in range(steps):
+        batch = states if start.batches is None else states[start.batches[step]]
+        operands = Operands.of(tree.plan, stacks, torch.from_numpy(batch))
+        counts = dense.flows(*evaluation_of(tree.plan, operands))[1]
+        best = priors.distributions([own.mul_(len(states) / len(batch)) for own in counts])
+        share = 1.0 if start.batches is None else 0.03 + 0.7 * (1 - step / steps)
+        stacks = [new.lerp_(old, 1 - share) for old, new in zip(stacks, best, strict=True)]
+        on_step()
+    for logits, stack in zip([*tree.weights, *tree.leaves], stacks, strict=True):
+        logits.copy_(stack.log())
     return tree
 
 
-def _improve(
-    tree: MonotonicCircuit, states: Integers, priors: Priors, left: float, generator: np.random.Generator
-) -> None:
-    """One step of EM: a full one on a small table, and else one on a batch that shrinks with the time `left`."""
-    is_full = len(states) <= _BATCH
-    batch = torch.from_numpy(states if is_full else _drawn(states, _BATCH, generator))
-    counts = [stack * (len(states) / len(batch)) for stack in tree.statistics(batch, batch != MISSING)[1]]
-    tree.maximize(priors.smoothed(tree, counts), 1.0 if is_full else 0.03 + 0.7 * left)
+def _first_counts(start: _Start, priors: Priors) -> list[Tensor]:
+    counts = [torch.ones_like(stack) for stack in start.tree.weights]
+    for stack in counts:
+        if stack.shape[1] > 1:
+            stack.zero_().diagonal(dim1=1, dim2=2).fill_(_START_LOYALTY)
+    for group, prior in zip(start.tree.groups, priors.leaves, strict=True):
+        is_centre = np.arange(prior.frequencies.shape[1])[:, None] == start.centres[group.variables, None]
+        counts.append(torch.from_numpy(is_centre) + prior.frequencies / 2)
+    return counts
 
 
 def _mixture(trees: list[MonotonicCircuit]) -> MonotonicCircuit:
@@ -107,7 +122,3 @@ def _logits(circuit: MonotonicCircuit, region: int) -> Tensor:
     stacks = circuit.leaves if circuit.regions.is_leaf[region] else circuit.weights
     logits: Tensor = stacks[int(circuit.plan.stack[region])][int(circuit.plan.index[region])]
     return logits
-
-
-def _drawn(states: Integers, count: int, generator: np.random.Generator) -> Integers:
-    return states[generator.integers(len(states), size=count)]

@@ -83,7 +83,10 @@ class TableDistribution:
     def log_probability(self, event: Conditions, given: Conditions = None) -> float:
         known = self._given(given)
         both = restricted(self.schema_, event, start=known)
-        return min(0.0, self._joint.given(both).log_prob() - self._joint.given(known).log_prob())
+        if not all(column.masses.any() for column in both):
+            return -math.inf
+        of_both, of_known = self._joint.log_masses(both, known)
+        return min(0.0, float(of_both - of_known))
 
     def query(self, column: Any, given: Conditions = None) -> pd.Series[float]:
         """The probability of each category of a column, or of each of its few values, or of intervals."""
@@ -131,7 +134,7 @@ class TableDistribution:
         memory.require(48 * count * len(columns), f"{count:,} samples")
         generator = _generator(random_state)
         source = torch.Generator().manual_seed(int(generator.integers(1 << 62)))
-        states = self._joint.given(columns).draw(count, source)
+        states = self._joint.draw(columns, count, source)
         drawn = zip(columns, states.T, strict=True)
         return pd.DataFrame(
             {column.name: column.values(column.draw(own, generator)) for column, own in drawn}
@@ -166,7 +169,7 @@ class TableDistribution:
     def _marginal(self, name: Any, given: Conditions) -> tuple[Column, Floats]:
         columns = self._given(given)
         variable = self.schema_.variable(name)
-        return columns[variable], self._joint.given(columns).marginal(variable)
+        return columns[variable], self._joint.marginal(columns, variable)
 
     def _hiding(self, X: Any, name: Any) -> tuple[pd.DataFrame, int, Integers, Flags]:
         """The rows, a column's variable, the rows' states without it, and the cells that it has."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -53,8 +54,8 @@ class Numbers(Column):
         return np.where(is_missing, MISSING, self.states[pieces]), np.where(is_missing, 0, logs)
 
     def where(self, operator: Operator, values: list[Any]) -> Self:
-        steps = self._steps(pd.Series(values, dtype=object))
-        steps = np.where(np.isclose(steps, np.rint(steps), rtol=1e-15, atol=1e-6), np.rint(steps), steps)
+        steps = self._steps_of_few(values)
+        steps = np.where(abs(steps - np.rint(steps)) <= 1e-6 + 1e-15 * abs(steps), np.rint(steps), steps)
         if operator in ("=", "!="):
             points = np.unique(np.rint(steps) if self.decimals else steps[steps == np.rint(steps)])
             gaps = np.append(-math.inf, points + 1), np.append(points - 1, math.inf)
@@ -120,6 +121,13 @@ class Numbers(Column):
     def _steps(self, values: pd.Series[Any]) -> Floats:
         return _shifted(_finite(self.name, values, _as_numbers(values)), self.decimals)
 
+    def _steps_of_few(self, values: list[Any]) -> Floats:
+        """Making a Series would take longer than the rest of a question."""
+        with suppress(TypeError, ValueError, OverflowError):
+            if np.isfinite(numbers := np.array([float(value) for value in values])).all():
+                return _shifted(numbers, self.decimals)
+        return self._steps(pd.Series(values, dtype=object))
+
     def _edges(self, positions: Floats) -> Any:
         return np.r_[-math.inf, _shifted(positions[1:-1], -self.decimals), math.inf]
 
@@ -159,6 +167,9 @@ class Dates(Numbers):
 
     def _steps(self, values: pd.Series[Any]) -> Floats:
         return _as_seconds(self.name, values, self.zone) / self.seconds
+
+    def _steps_of_few(self, values: list[Any]) -> Floats:
+        return self._steps(pd.Series(values, dtype=object))
 
     def _edges(self, positions: Floats) -> Any:
         first, last = -62_135_510_400, 253_402_128_000  # in the years 1 and 9999

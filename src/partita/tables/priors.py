@@ -1,5 +1,6 @@
 """What a unit assumes where it has seen few rows. It also keeps every probability above zero."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,6 @@ import torch
 from torch import Tensor
 from torch.special import ndtr, ndtri
 
-from partita.circuits import MonotonicCircuit
 from partita.circuits.layout import LeafGroup
 from partita.dense import MISSING
 from partita.tables.columns import Column, Integers
@@ -44,32 +44,48 @@ class _Scale(NamedTuple):
 
 
 class Priors:
-    def __init__(self, states: Integers, columns: list[Column]) -> None:
-        self.sizes = [column.size for column in columns]
+    """For trees whose leaves are in these groups."""
+
+    def __init__(self, states: Integers, columns: list[Column], groups: Sequence[LeafGroup]) -> None:
         counts = [np.bincount(own[own != MISSING]) for own in states.T]
-        self._frequencies = [torch.from_numpy(own / own.sum()).float()[:, None] for own in counts]
-        self._scales = {
-            variable: _Scale.of(column, self._frequencies[variable])
-            for variable, column in enumerate(columns)
+        frequencies = [torch.from_numpy(own / own.sum()).float()[:, None] for own in counts]
+        self.leaves = [
+            _LeafPrior([columns[v] for v in group.variables], [frequencies[v] for v in group.variables])
+            for group in groups
+        ]
+
+    def distributions(self, counts: list[Tensor]) -> list[Tensor]:
+        """The M step: the matrices and the tables that fit the expected counts, with the priors' rows."""
+        sums, leaves = counts[: -len(self.leaves)], counts[-len(self.leaves) :]
+        return [
+            *[_normalized(stack + _MIXTURE / stack.shape[2], 2) for stack in sums],
+            *[_normalized(prior.smoothed(own), 1) for prior, own in zip(self.leaves, leaves, strict=True)],
+        ]
+
+
+class _LeafPrior:
+    """For a stack of leaves. `frequencies` are those of the states in the whole table, (leaves, states, 1)."""
+
+    def __init__(self, columns: list[Column], frequencies: list[Tensor]) -> None:
+        scales = {
+            place: _Scale.of(column, own)
+            for place, (column, own) in enumerate(zip(columns, frequencies, strict=True))
             if isinstance(column, Numbers) and column.size > 2
         }
+        self.frequencies, self._ordered = torch.stack(frequencies), torch.from_numpy(np.array([*scales], int))
+        self._scale = _Scale(*map(torch.stack, zip(*scales.values(), strict=True))) if scales else None
+        self._rows = torch.stack(
+            [(_NUMBER if i in scales else _CATEGORY) * own for i, own in enumerate(frequencies)]
+        )
 
-    def frequencies(self, group: LeafGroup) -> Tensor:
-        """Of the states in the whole table, as (leaves, states, 1)."""
-        return torch.stack([self._frequencies[variable] for variable in group.variables])
+    def smoothed(self, counts: Tensor) -> Tensor:
+        if self._scale:
+            counts = counts.index_copy(0, self._ordered, _towards_bell(counts[self._ordered], self._scale))
+        return counts + self._rows
 
-    def smoothed(self, tree: MonotonicCircuit, counts: list[Tensor]) -> list[Tensor]:
-        """The expected counts of an E step, with the priors' rows."""
-        result = [stack + _MIXTURE / stack.shape[2] for stack in counts[: len(tree.weights)]]
-        for group, own in zip(tree.groups, counts[len(tree.weights) :], strict=True):
-            frequencies, variables = self.frequencies(group), group.variables.tolist()
-            smooth = own + _CATEGORY * frequencies
-            if ordered := [place for place, variable in enumerate(variables) if variable in self._scales]:
-                parts = zip(*[self._scales[variables[place]] for place in ordered], strict=True)
-                scale = _Scale(*map(torch.stack, parts))
-                smooth[ordered] = _towards_bell(own[ordered], scale) + _NUMBER * frequencies[ordered]
-            result.append(smooth)
-        return result
+
+def _normalized(counts: Tensor, dim: int) -> Tensor:
+    return counts.div_(counts.sum(dim, keepdim=True))
 
 
 def _towards_bell(counts: Tensor, scale: _Scale) -> Tensor:
