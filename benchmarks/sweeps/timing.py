@@ -1,5 +1,6 @@
 """Checks a race's answers, and times it beside its fastest peer or its floor."""
 
+import resource
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -35,11 +36,16 @@ def _figure(ratio):
     return f"{ratio:,.{1 if ratio < 10 else 0}f}"
 
 
+def _cpu_time():
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 class Timer:
     """With `profile`, it reads one thread's CPU time, which other work on the machine disturbs less."""
 
     def __init__(self, profile):
-        self.profile, self.clock = profile, time.process_time if profile else time.perf_counter
+        self.profile, self.clock = profile, _cpu_time if profile else time.perf_counter
         self.rates = cache(self._rates)
 
     def cells(self, row, columns):
