@@ -1,11 +1,13 @@
 """The path from a query to a kernel: layouts, gradients that are scaled in place, and what is kept."""
 
+import models
 import pytest
 import torch
 from suite.oracle import close
 from torch.autograd.functional import jacobian
 
 from partita import FactoredChainCRF, LinearChainCRF
+from partita.engine import dispatch
 
 
 def leaf(*shape):
@@ -46,3 +48,22 @@ def test_a_vectorized_jacobian_of_the_marginals(backend):
 
     scores = leaf(2, 3, 2), leaf(2, 2)
     close(jacobian(marginals, scores, vectorize=True), jacobian(marginals, scores))
+
+
+@pytest.mark.parametrize("name", ["LinearChainCRF", "HMM"])
+@pytest.mark.parametrize("query", [lambda d: d.decode(), lambda d: d.argmax, lambda d: d.topk(2)])
+def test_the_best_score_comes_with_the_best_structure(monkeypatch, name, query):
+    scores = models.scores_of(name)
+    d, expected = models.build(name, scores), models.build(name, scores).max
+    query(d)
+    assert d.expand((2, *d.batch_shape)).max.shape == (2, *d.batch_shape)
+    monkeypatch.setattr(dispatch, "run", None)
+    close(d.max, expected)
+
+
+def test_a_mask_may_be_edited_once_it_has_been_given():
+    mask, tags = torch.tensor([True, False, True]), torch.tensor([1, -1, 1])
+    d = FactoredChainCRF(leaf(3, 2), leaf(2, 2), mask=mask)
+    expected = d.log_prob(tags)
+    mask[0] = False
+    close(d.log_prob(tags), expected)

@@ -48,14 +48,19 @@ def scores(name: str, tensor: Tensor, *shape: str | int) -> Tensor:
 
 
 def ends_with(name: str, tensor: Tensor, *shape: str | int) -> None:
-    sizes: dict[str, int] = {}
-    last = tensor.shape[tensor.dim() - len(shape) :]
-    fits = tensor.dim() >= len(shape)
-    for size, actual in zip(shape, last, strict=False):
-        fits = fits and actual == (sizes.setdefault(size, actual) if isinstance(size, str) else size)
-    if not fits:
+    if not _ends_with(tensor.shape, shape):
         expected = ", ".join(["...", *[str(size) for size in shape]])
         raise ValueError(f"{name} must have shape ({expected}), got {tuple(tensor.shape)}")
+
+
+def _ends_with(actual: Sequence[int], shape: Sequence[str | int]) -> bool:
+    if len(actual) < len(shape):
+        return False
+    named: dict[str, int] = {}
+    for dim, size in enumerate(shape, -len(shape)):
+        if actual[dim] != (named.setdefault(size, actual[dim]) if isinstance(size, str) else size):
+            return False
+    return True
 
 
 def not_empty(name: str, tensor: Tensor, dim: int, what: str) -> None:
@@ -65,13 +70,13 @@ def not_empty(name: str, tensor: Tensor, dim: int, what: str) -> None:
 
 def alike(**tensors: Tensor) -> list[Tensor]:
     """The scores in their widest type, once they are known to be on one device."""
-    first, *_ = tensors.values()
+    scores = list(tensors.values())
+    device, dtype, is_mixed = scores[0].device, scores[0].dtype, False
     for name, tensor in tensors.items():
-        if tensor.device != first.device:
-            raise ValueError(f"{name} must be on {first.device} like the other scores, got {tensor.device}")
-    if all(tensor.dtype == first.dtype for tensor in tensors.values()):
-        return list(tensors.values())
-    return [tensor.double() for tensor in tensors.values()]
+        if tensor.device != device:
+            raise ValueError(f"{name} must be on {device} like the other scores, got {tensor.device}")
+        is_mixed = is_mixed or tensor.dtype != dtype
+    return [tensor.double() for tensor in scores] if is_mixed else scores
 
 
 def batch_shape(**shapes: Sequence[int]) -> tuple[int, ...]:
@@ -160,6 +165,17 @@ def within(name: str, tensor: Tensor, start: int, stop: int) -> Tensor:
         largest(name, devices.as_array(tensor), start, stop)
         return tensor
     return inside
+
+
+def is_known_within(tensor: Tensor, low: float, high: float) -> bool:
+    """Whether a glance shows that every entry lies between these, both included.
+
+    It is false if the values cannot be read at once. So it can only spare the work that rarer values need.
+    """
+    if not (is_eager(tensor) and tensor.is_cpu):
+        return False
+    array = tensor.numpy(force=True)
+    return not array.size or bool(low <= array.item(array.argmin()) and array.item(array.argmax()) <= high)
 
 
 def unless(faults: Tensor, tensor: Tensor, message: str) -> Tensor:

@@ -58,7 +58,7 @@ def as_array(tensor: Tensor) -> NDArray[Any]:
 
 
 def any_of(faults: Tensor) -> bool:
-    return bool(faults.any() if faults.is_cpu else fetch(faults.any()))
+    return bool(np.count_nonzero(as_array(faults)) if faults.is_cpu else fetch(faults.any()))
 
 
 def moved(tensor: Tensor, device: torch.device) -> Tensor:

@@ -15,6 +15,7 @@ from partita import checks
 from partita.checks import is_eager
 from partita.devices import moved, waits_once
 from partita.engine import Problem
+from partita.engine.constants import are_constant
 from partita.engine.derivatives import derivatives
 from partita.semirings import GumbelCRFSemiring, GumbelSoftmaxSemiring, Semiring
 from partita.semirings.base import instance
@@ -56,7 +57,7 @@ class StructuredDistribution(Distribution):
     @property
     def log_partition(self) -> Tensor:
         """The log of the sum of `exp(score)` over all structures. Its gradient is the marginals."""
-        return self._kept("log_partition", self._structures.log_partition).to(self._dtype)
+        return self._kept("log_partition", self._structures.log_partition).to(dtype=self._dtype)
 
     @property
     def partition(self) -> Tensor:
@@ -75,7 +76,7 @@ class StructuredDistribution(Distribution):
     @property
     def max(self) -> Tensor:
         """The score of the best structure. Its gradient is `argmax`."""
-        return self._kept("max", lambda: self.kmax(1)[0])
+        return self._kept("max", self._max)
 
     @property
     def argmax(self) -> Tensor:
@@ -94,7 +95,7 @@ class StructuredDistribution(Distribution):
     @property
     def entropy(self) -> Tensor:  # type: ignore[override]
         """The entropy in nats."""
-        return self._kept("entropy", self._structures.entropy).to(self._dtype)
+        return self._kept("entropy", self._structures.entropy).to(dtype=self._dtype)
 
     def perplexity(self) -> Tensor:
         """As for any torch distribution, whose own version would call `entropy`."""
@@ -117,7 +118,7 @@ class StructuredDistribution(Distribution):
 
     def kmax(self, k: int) -> Tensor:
         """The `k` best scores, in order along a new first dimension; -inf past an item's last structure."""
-        return self._structures.best_scores(checks.positive("k", k)).to(self._dtype)
+        return self._structures.best_scores(checks.positive("k", k)).to(dtype=self._dtype)
 
     def topk(self, k: int) -> Tensor:
         """The structures whose scores `kmax` gives; all zeros past an item's last structure."""
@@ -129,7 +130,7 @@ class StructuredDistribution(Distribution):
         """Independent exact draws, of shape `sample_shape + batch_shape + event_shape`."""
         shape = checks.sample_shape(sample_shape)
         draws = self._problem.sample(math.prod(shape), generator)
-        return draws.reshape(shape + tuple(draws.shape[1:]))
+        return draws if len(shape) == 1 else draws.reshape(shape + tuple(draws.shape[1:]))
 
     @waits_once
     def log_prob(self, value: Tensor) -> Tensor:
@@ -139,7 +140,7 @@ class StructuredDistribution(Distribution):
         more parts sums over all the structures that they admit, which is how to train on partial labels.
         """
         marks, batch = self._like_event("value", value)
-        marks = marks.detach().to(self._dtype)
+        marks = marks.detach().to(dtype=self._dtype)
         return self._log_share(lambda problem: problem.expand(batch).log_partition(marks))
 
     @waits_once
@@ -148,12 +149,12 @@ class StructuredDistribution(Distribution):
 
         `other` is the same model with the same lengths, or with none, and then takes this one's.
         """
-        return self._divergence(other).to(self._dtype)
+        return self._divergence(other).to(dtype=self._dtype)
 
     @waits_once
     def cross_entropy(self, other: Self) -> Tensor:
         """The mean of `-other.log_prob` under this distribution."""
-        return (self._divergence(other) + self._structures.entropy()).to(self._dtype)
+        return (self._divergence(other) + self._structures.entropy()).to(dtype=self._dtype)
 
     def expectation(self, values: Tensor) -> Tensor:
         """The mean of the sum of `values` over a structure's parts. Impossible parts may hold anything."""
@@ -176,7 +177,7 @@ class StructuredDistribution(Distribution):
             if semiring.is_paired
             else _untraced(self._evaluate)(semiring)
         )
-        return value.to(self._dtype) if value.is_floating_point() else value
+        return value.to(dtype=self._dtype) if value.is_floating_point() else value
 
     def marginals_in(self, semiring: Semiring | type[Semiring]) -> Tensor:
         """The derivative of `evaluate` in each part's score, or in its second number if the semiring is paired."""
@@ -193,11 +194,11 @@ class StructuredDistribution(Distribution):
     @waits_once
     def decode(self) -> Any:
         """The best structure in the model's compact form, with -1 in the padding."""
-        best = self.topk(1)[0]
-        undefined = best.flatten(len(self.batch_shape))[..., :1].isnan()
-        return self._compact(
-            checks.unless(undefined, best, "cannot decode an item whose scores hold NaN or +inf")
-        )
+        best, scores = self.topk(1)[0], self._problem.found_scores
+        if scores is None or not checks.is_known_within(scores, -math.inf, math.inf):
+            undefined = best.flatten(len(self.batch_shape))[..., :1].isnan()
+            best = checks.unless(undefined, best, "cannot decode an item whose scores hold NaN or +inf")
+        return self._compact(best)
 
     def _compact(self, structure: Tensor) -> Any:
         raise NotImplementedError
@@ -242,6 +243,13 @@ class StructuredDistribution(Distribution):
             self._results[key] = compute()
         return self._results[key]
 
+    def _max(self) -> Tensor:
+        """The sweep that found the best structure has it already, unless it needs a gradient."""
+        for problem in (self._problem, self._structures):
+            if problem.found_scores is not None and are_constant(*problem.scores):
+                return problem.found_scores[0].to(self._dtype, copy=True)
+        return self.kmax(1)[0]
+
     def _marginals(self) -> Tensor:
         log_partition, marginals = self._problem.marginals()
         if not torch.is_grad_enabled() or (is_eager(log_partition) and not log_partition.requires_grad):
@@ -260,7 +268,7 @@ class StructuredDistribution(Distribution):
 
     def _log_share(self, score: Callable[[Problem], Tensor]) -> Tensor:
         """The log-probability of some structures, given how to get the log of their weight from the problem."""
-        return self._problem.log_share(score, self._structures).to(self._dtype)
+        return self._problem.log_share(score, self._structures).to(dtype=self._dtype)
 
     def _divergence(self, other: Self) -> Tensor:
         problem, others = self._beside(other)

@@ -25,6 +25,7 @@ from partita.engine.rewrite import tangent
 
 Gradients = list[Tensor | None]
 _OPERATIONS = {operation.value: operation for operation in Operation}
+_OF_PAIRS = Operation.KL, Operation.COVARIANCE
 _CONSTANT = {
     Operation.MAX_MARGINALS,
     Operation.SAMPLE,
@@ -181,28 +182,29 @@ def _save(
 def _gradients(
     ctx: Any, needed: Sequence[bool], to_value: Tensor | None, *to_arrays: Tensor | None
 ) -> Gradients:
-    """An undefined item that the loss leaves out must not reach parameters that it shares with others."""
+    """Each item's own. Autograd sums those of a tensor that the items share.
+
+    An undefined item that the loss leaves out must not reach such a tensor.
+    """
     (call, computed, may_be_nan), saved = ctx.record, ctx.saved_tensors
-    tensors, (value, *arrays) = saved[: len(needed)], saved[len(needed) :]
+    tensors, value, arrays = saved[: len(needed)], saved[len(needed)], saved[len(needed) + 1 :]
     gradients: Gradients = [None] * len(tensors)
     if to_value is not None:
         slopes = _spread(arrays, computed, len(tensors))
-        if call.operation in (Operation.KL, Operation.COVARIANCE) and any(needed[-len(computed) :]):
+        if call.operation in _OF_PAIRS and any(needed[-len(computed) :]):
             slopes[-len(computed) :] = _slopes_in_extras(call, tensors, value)
         if may_be_nan:
             slopes = _zeroed(slopes, value.isnan() & (to_value == 0))
         gradients = _through_value(call, slopes, to_value, needed)
-    if call.operation is not Operation.BEST and any(cotangent is not None for cotangent in to_arrays):
-        cotangents = [c if c is None or c.layout == torch.strided else c.to_dense() for c in to_arrays]
-        more = _through_arrays(call, tensors, _spread(cotangents, computed, len(computed)), computed)
+    cotangents = [cotangent for cotangent in to_arrays if cotangent is not None]
+    if cotangents and call.operation is not Operation.BEST:
+        dense = [c if c is None or c.layout == torch.strided else c.to_dense() for c in to_arrays]
+        more = _through_arrays(call, tensors, _spread(dense, computed, len(computed)), computed)
         if may_be_nan:
-            used = sum(_is_used(c, len(call.batch)) for c in cotangents if c is not None)
+            used = sum(_is_used(c, len(call.batch)) for c in dense if c is not None)
             more = _zeroed(more, value.isnan() & (used == 0))
-        gradients = list(map(_add, gradients, more))
-    return [
-        gradient.sum_to_size(tensor.shape) if need and gradient is not None else None
-        for gradient, tensor, need in zip(gradients, tensors, needed, strict=True)
-    ]
+        gradients = [_add(a, b) if need else None for a, b, need in zip(gradients, more, needed, strict=True)]
+    return gradients
 
 
 def _slopes_in_extras(call: Call, tensors: Sequence[Tensor], value: Tensor) -> Sequence[Tensor]:
@@ -224,9 +226,10 @@ def _through_value(call: Call, slopes: Gradients, cotangent: Tensor, needed: Seq
     gradients: Gradients = [None] * len(slopes)
     for position, slope in enumerate(slopes):
         if slope is not None and needed[position]:
-            cotangent = cotangent.to(dtype=slope.dtype)
+            cotangent = cotangent if cotangent.dtype == slope.dtype else cotangent.to(dtype=slope.dtype)
             factor = _like(cotangent, slope)
-            gradients[position] = slope.detach().mul_(factor) if in_place else factor * slope
+            gradient = slope.detach().mul_(factor) if in_place else factor * slope
+            gradients[position] = gradient.sum(0) if call.operation is Operation.BEST else gradient
     return gradients
 
 

@@ -31,6 +31,8 @@ class Problem:
     Values come back in float64 with the shape `batch`. Arrays are those of the first input, in its type.
     """
 
+    found_scores: Tensor | None = None  # those of the derivations that `best` last gave, without a gradient
+
     def __init__(
         self,
         program: Program,
@@ -63,8 +65,11 @@ class Problem:
 
     def log_share(self, part: Callable[[Problem], Tensor], whole: Problem) -> Tensor:
         """`part(self)` less log Z, at most 0. `whole` has the same derivations and scores as this problem."""
-        log_z = whole.log_partition()
-        share, swamped = _difference(part(self), log_z), log_z.detach().abs() > SWAMPING
+        log_z, weight = whole.log_partition(), part(self)
+        share = weight - log_z
+        if checks.is_known_within(log_z, -SWAMPING, SWAMPING) and checks.is_known_within(share, -SWAMPING, 0):
+            return share
+        share, swamped = _difference(weight, log_z), log_z.detach().abs() > SWAMPING
         if not checks.is_eager(log_z):
             message = "log_prob cannot be exact under a transform when a huge finite mask cannot be avoided"
             return share + checks.unless(
@@ -110,11 +115,9 @@ class Problem:
 
     def best(self, count: int) -> Tensor:
         """The uses of each part by the `count` best derivations. Past the last derivation they are zero."""
-        return self.scored_best(count)[1]
-
-    def scored_best(self, count: int) -> Sequence[Tensor]:
-        """`best_scores` without a gradient, and `best`, from one sweep."""
-        return self._run("best", count=count, array=True, strict=True)
+        scores, uses = self._run("best", count=count, array=True, strict=True)
+        self.found_scores = scores if checks.is_eager(scores) else None
+        return uses
 
     def sample(self, count: int, generator: torch.Generator | None = None) -> Tensor:
         seeds = self._seeds(generator).view(self.batch)

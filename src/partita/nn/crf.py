@@ -60,11 +60,13 @@ class CRF(nn.Module):
             raise ValueError(f"emissions must have 3 dimensions, got shape {tuple(emissions.shape)}")
         if mask is not None:
             mask = self._batch_first(_matching("mask", mask, emissions.shape[:2]))
-        transitions, start, end = (
+        transitions, start, end = [
             scores if flags is None else scores.masked_fill(moved(flags, scores.device), -inf)
             for scores, flags in zip(self._scores(), self._forbidden, strict=True)
+        ]
+        return FactoredChainCRF(
+            self._batch_first(emissions), transitions.t().contiguous(), start, end, mask=mask
         )
-        return FactoredChainCRF(self._batch_first(emissions), transitions.T, start, end, mask=mask)
 
     @waits_once
     def forward(

@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from partita import checks, memory
 from partita.devices import moved, waits_once
 from partita.engine import Problem
-from partita.engine.constants import are_constant, interleaved
+from partita.engine.constants import interleaved
 from partita.structs import compact, grid
 from partita.structs.classic import StructDistribution
 from partita.structs.grid import MATCH
@@ -134,13 +134,6 @@ class AlignmentCRF(StructDistribution):
         checks.not_empty("distances", distances, -1, "column")
         _require_room(distances, distances.shape)
         return cls(interleaved(*[-distances] * 3), False, lengths, max_gap, column_lengths=column_lengths)
-
-    def topk(self, k: int) -> Tensor:
-        """The sweep that finds the best paths also gives `max`, which is kept unless it needs a gradient."""
-        scores, paths = self._problem.scored_best(checks.positive("k", k))
-        if are_constant(*self._problem.scores):
-            self._kept("max", lambda: scores[0].to(self._dtype))
-        return paths
 
     @waits_once
     def log_prob(self, value: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from math import inf
 
 import torch
 from torch import Tensor
@@ -114,28 +115,22 @@ class FactoredChainCRF(Constrainable):
         )
         scores = checks.alike(emissions=emissions, transitions=transitions, start=start, end=end)
         self.emissions, self.transitions, self.start, self.end = scores
-        self.lengths = checks.lengths(lengths, batch, size, shortest=0)
-        self._mask: Tensor | None = None  # None if every token is live
-        positions = torch.arange(size, device=emissions.device)
-        if mask is not None:
-            self._mask = checks.mask(mask, batch, size)
-            if lengths is not None:
-                self._mask = self._mask & compact.live(self.lengths, size, self._mask.device)
-            self.lengths, positions = (
-                self._mask.sum(-1),
-                self._mask.argsort(stable=True, dim=-1, descending=True),
-            )
-        elif lengths is not None:
-            self._mask = compact.live(self.lengths, size, self.lengths.device)
-        super().__init__(
-            Problem(_PARTITION, batch, scores, [self.lengths, positions]), padded=self._mask is not None
-        )
+        self._mask = None if mask is None else _live(mask, lengths, batch, size)
+        if self._mask is None:
+            self.lengths = checks.lengths(lengths, batch, size, shortest=0)
+            positions = torch.arange(size, device=emissions.device)
+        else:
+            self.lengths = self._mask.sum(-1)
+            positions = self._mask.argsort(stable=True, dim=-1, descending=True)
+        padded = lengths is not None or mask is not None
+        super().__init__(Problem(_PARTITION, batch, scores, [self.lengths, positions]), padded)
 
     @property
     def mask(self) -> Tensor:
         """Which tokens are live, (..., N)."""
-        mask = self.emissions.new_ones((), dtype=torch.bool) if self._mask is None else self._mask
-        return moved(mask, self._device).expand(self.batch_shape + self.event_shape[:1])
+        size = self.event_shape[0]
+        mask = compact.live(self.lengths, size, self._device) if self._mask is None else self._mask
+        return moved(mask, self._device).expand(*self.batch_shape, size)
 
     def to_event(self, tags: Tensor) -> Tensor:
         """Tag sequences as one-hot rows."""
@@ -169,11 +164,20 @@ class FactoredChainCRF(Constrainable):
         if self.automaton is not None:
             return super().log_prob(self.to_event(tags))
         batch = checks.batch_shape(emissions=self.batch_shape, tags=tags.shape[:-1])
-        if self._mask is not None:
-            tags = tags * moved(self._mask, self._device)
+        if self._padded and not checks.is_known_within(tags, 0, self.event_shape[-1] - 1):
+            tags = tags * self.mask
         scores, integers = self._problem.scores, [*self._problem.integers, tags]
         if batch != self.batch_shape:  # many sequences share each log-partition
             return self._log_share(
                 lambda problem: Problem(_SCORE, batch, problem.scores, integers).log_partition()
             )
-        return Problem(_LIKELIHOOD, batch, scores, integers).log_partition().to(self._dtype).clamp(max=0)
+        log_prob = Problem(_LIKELIHOOD, batch, scores, integers).log_partition().to(dtype=self._dtype)
+        return log_prob if checks.is_known_within(log_prob, -inf, 0) else log_prob.clamp(max=0)
+
+
+def _live(mask: Tensor, lengths: checks.Lengths, batch: tuple[int, ...], size: int) -> Tensor:
+    """The tokens that both the mask and the lengths keep, in a tensor that later edits of the mask leave alone."""
+    mask = checks.mask(mask, batch, size)
+    if lengths is None:
+        return mask.clone()
+    return mask & compact.live(checks.lengths(lengths, batch, size, shortest=0), size, mask.device)

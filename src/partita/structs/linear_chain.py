@@ -63,14 +63,26 @@ class LinearChainCRF(Constrainable, StructDistribution):
     def _compact(self, structure: Tensor) -> Tensor:
         labels = self.event_shape[-1]
         pairs = compact.chosen(structure.flatten(-2))
-        first = torch.nn.functional.pad(pairs.clamp(min=0) % labels, (0, 1))[..., :1]
-        first = first.masked_fill(moved(self.lengths == 1, self._device)[..., None], self._lone_labels[0])
-        return torch.cat([first, pairs // labels], -1)
+        first = pairs[..., :1] % labels
+        if self._may_lack_edges:
+            first = torch.nn.functional.pad(first, (0, 1))[..., :1]
+            first = first.masked_fill(self._is_single[..., None], self._lone_labels[0])
+        return torch.cat([first, pairs.floor_divide(labels)], -1)
 
     def log_prob(self, value: Tensor) -> Tensor:
+        log_prob = super().log_prob(value)
+        if not self._may_lack_edges:
+            return log_prob
         # A single position has no edge to tell its equally likely labels apart.
-        single = moved(self.lengths == 1, self._device).to(self._dtype)
-        return super().log_prob(value) - single * math.log(len(self._lone_labels))
+        return log_prob - self._is_single.to(self._dtype) * math.log(len(self._lone_labels))
+
+    @property
+    def _may_lack_edges(self) -> bool:
+        return not self.event_shape[0] or not checks.is_known_within(self.lengths, 2, math.inf)
+
+    @property
+    def _is_single(self) -> Tensor:
+        return moved(self.lengths == 1, self._device)
 
 
 def edges_of(

@@ -21,16 +21,17 @@ from partita.engine.cpu.chart import place_tables, round_up
 from partita.engine.cpu.kernel import Kernel, Variant
 from partita.engine.cpu.products import is_product, workspace
 from partita.engine.cpu.trace import Ranking
-from partita.engine.index import Role
+from partita.engine.index import Index, Role, as_index
 from partita.engine.kernels.arithmetic import Max
 from partita.engine.kernels.flows import NARROW_DEGREE
 from partita.engine.kernels.lanes import lane_axis, short_sum
 from partita.engine.kernels.operations import ARITHMETICS, can_narrow
 from partita.engine.kernels.tensors import with_adjacent_rows
 from partita.engine.layout import HostScope, Layout, Shape
-from partita.engine.program import Program
+from partita.engine.program import Group, Program
 from partita.engine.request import Array, Operation, Request, Results, Status
 from partita.engine.rewrite import packed, stage_matrices
+from partita.engine.substitution import Substitution
 
 Sizes = tuple[tuple[str, int], ...]  # the dimensions, and the largest of each integer
 
@@ -202,11 +203,18 @@ def _compiled(variant: Variant, kernel: type[Kernel]) -> Any:
 
 @lru_cache(maxsize=4096)
 def chart_bytes(variant: Variant, sizes: Sizes) -> int:
-    arithmetic, entry = ARITHMETICS[variant.operation], 4 if variant.narrow else 8
-    scope, width = HostScope(dict(sizes)), vector_bits() // 8 // entry
-    tables = place_tables(variant.program, scope, width, arithmetic)
-    buffers = sum(sum(workspace(group, scope, width)) for group in variant.products)
-    return int(buffers + sum(place.size for _, places in tables for place in places)) * entry + _VECTOR_BYTES
+    scope, entry = HostScope(dict(sizes)), 4 if variant.narrow else 8
+    width = vector_bits() // 8 // entry
+    tables, products = _chart_entries(variant, width)
+    buffers = sum(sum(workspace(group, scope, width)) for group in products)
+    return int(buffers + tables.evaluate(scope)) * entry + _VECTOR_BYTES
+
+
+@cache
+def _chart_entries(variant: Variant, width: int) -> tuple[Index, list[Group]]:
+    """The size of the tables as an expression, so that a new length costs little, and the groups with buffers."""
+    tables = place_tables(variant.program, Substitution({}), width, ARITHMETICS[variant.operation])
+    return as_index(sum(place.size for _, places in tables for place in places)), variant.products
 
 
 def _ranking_bytes(operation: Operation, count: int) -> int:
