@@ -38,6 +38,8 @@ def compiled(name: str, emit: Callable[[llvm.Pointer], None], sources: Path) -> 
 @intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
 def _emit(typing_context: Any, name: Any, frame: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        # This stops LLVM from copying a loop for each test within it, which is slow and gains nothing here.
+        builder.function.attributes.add("optsize")
         target = (checked.Target if CHECKS_BOUNDS else llvm.Target)(builder, arguments[1], _features())
         with writing_in(target):
             _emitters[name.literal_value](target.frame())

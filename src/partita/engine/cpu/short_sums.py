@@ -9,13 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any
 
 from partita.codegen import llvm as ir
-from partita.codegen.llvm import I32, Local, Operand, Pointer, Value, select, when
+from partita.codegen.llvm import I32, Local, Pointer, Value, select, when
 from partita.engine.cpu.chart import Chart, Gates
-from partita.engine.cpu.sites import Plane, Site
-from partita.engine.index import Symbol, Variable
+from partita.engine.cpu.sites import EveryLane, Plane, Site
+from partita.engine.index import Variable
 from partita.engine.kernels.arithmetic import COMBINE, Number, Reduction
 from partita.engine.kernels.lanes import Access, lane_axis, looked_up, short_sum
 from partita.engine.program import Cell, Group
@@ -27,24 +26,6 @@ def gates_of(chart: Chart, group: Group) -> Gates:
     return ShortGates(chart, group) if short_sum(group) else Gates(chart, group)
 
 
-@dataclass(frozen=True)
-class _EveryLane:
-    """A `Scope` in which the site's axis has its own value in each lane."""
-
-    site: Site
-
-    def value(self, symbol: Symbol) -> Any:
-        first = self.site.value(symbol)
-        return first + ir.lane_numbers(self.site.width) if symbol == self.site.axis else first
-
-    def lookup(self, array: str, indices: list[Any]) -> Value:
-        assert self.site.mask is not None
-        return self.site.arrays[array].gather(indices, self.site.mask)
-
-    def minimum(self, a: Operand, b: Operand) -> Any:
-        return ir.minimum(a, b)
-
-
 @dataclass(frozen=True, kw_only=True)
 class _Term(Site):
     """A term that only the gates in `mask` have. In the other lanes its cells may not exist, and read as zero."""
@@ -52,14 +33,9 @@ class _Term(Site):
     mask: Value
 
     def load(self, planes: Sequence[Plane], cell: Cell) -> Number:
-        access = Access.of(cell, self.axis)
-        indices = [
-            index.evaluate(_EveryLane(self) if access is Access.SCATTERED else self) for index in cell.indices
-        ]
-        if access is Access.SCATTERED:
-            return tuple(plane.gather(indices, self.mask) for plane in planes)
-        if access is Access.ADJACENT:
-            return tuple(plane.at(indices).load(self.width, self.mask) for plane in planes)
+        if Access.of(cell, self.axis) is not Access.UNIFORM:
+            return super().load(_unpadded(planes), cell)
+        indices = [index.evaluate(self) for index in cell.indices]
         entries = [Local(ir.constant(0, plane.start.element)) for plane in planes]
         with when(self.mask.any()):
             for entry, plane in zip(entries, planes, strict=True):
@@ -70,7 +46,7 @@ class _Term(Site):
         self, planes: Sequence[Plane], cell: Cell, new: Number, combine: Callable[[Number, Number], Number]
     ) -> None:
         with when(self.mask.any()):
-            super().update([replace(plane, padded=False) for plane in planes], cell, new, combine)
+            super().update(_unpadded(planes), cell, new, combine)
 
     def live_lanes(self) -> Iterator[Value]:
         present = Pointer.on_stack(I32, self.width)
@@ -78,6 +54,10 @@ class _Term(Site):
         for lane in super().live_lanes():
             with when((present + lane).load() > 0):
                 yield lane
+
+
+def _unpadded(planes: Sequence[Plane]) -> list[Plane]:
+    return [replace(plane, padded=False) for plane in planes]
 
 
 @dataclass
@@ -94,7 +74,7 @@ class ShortGates(Gates):
     def each(self, step: Site, backward: bool) -> Iterator[Site]:
         (variable,) = self.group.over
         for site in super().each(step, backward):
-            start, stop = (end.evaluate(_EveryLane(site)) for end in (variable.start, variable.stop))
+            start, stop = (end.evaluate(EveryLane(site)) for end in (variable.start, variable.stop))
             self._terms, self._factors = [], {}
             for value in map(ir.constant, short_sum(self.group)):
                 mask = site.mask & (value >= start) & (value < stop)

@@ -97,13 +97,12 @@ class Site:
             yield self.bind(step, value)
 
     def load(self, planes: Sequence[Plane], cell: Cell) -> Number:
-        """A cell's entries. Dead lanes hold anything if the planes are padded, else zero or a live entry."""
+        """A cell's entries. Dead lanes hold anything if the planes are padded, else zero."""
         access = Access.of(cell, self.axis)
         if access is Access.SCATTERED:
-            lanes = [
-                self.lane(ir.minimum(lane, self.count - 1)).load(planes, cell) for lane in range(self.width)
-            ]
-            return tuple(map(ir.vector, zip(*lanes, strict=True)))
+            assert self.mask is not None
+            indices = [index.evaluate(EveryLane(self)) for index in cell.indices]
+            return tuple(plane.gather(indices, self.mask) for plane in planes)
         width = self.width if access is Access.ADJACENT else 1
         indices = [index.evaluate(self) for index in cell.indices]
         return tuple(plane.load(indices, width, None if width == 1 else self.mask) for plane in planes)
@@ -144,6 +143,24 @@ class Site:
     def lane(self, lane: Operand) -> Site:
         assert self.axis is not None
         return Site(self.values, self.arrays).bind(self.axis, self.value(self.axis) + lane)
+
+
+@dataclass(frozen=True)
+class EveryLane:
+    """A `Scope` in which the site's axis has its own value in each lane."""
+
+    site: Site
+
+    def value(self, symbol: Symbol) -> Any:
+        first = self.site.value(symbol)
+        return first + ir.lane_numbers(self.site.width) if symbol == self.site.axis else first
+
+    def lookup(self, array: str, indices: list[Any]) -> Value:
+        assert self.site.mask is not None
+        return self.site.arrays[array].gather(indices, self.site.mask)
+
+    def minimum(self, a: Operand, b: Operand) -> Any:
+        return ir.minimum(a, b)
 
 
 def across_lanes(number: Number, combine: Callable[[Number, Number], Number]) -> Number:
