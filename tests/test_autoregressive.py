@@ -106,6 +106,19 @@ def test_a_large_vocabulary_is_searched_block_by_block():
     close(frequencies(second, sequences), chances * (odds.sum(0) - odds), 0.025)
 
 
+def test_a_model_may_work_in_place():
+    logits = torch.zeros(1, 1, 3)
+
+    def counter(tokens, state):
+        logits.zero_()[0, 0, state[0].add_(1) % 3] = 9.0
+        return logits, state
+
+    d = Autoregressive(counter, (torch.zeros(1, dtype=torch.int64),), 3, 2)
+    for _ in range(2):
+        path, _, steps = d.greedy_max()
+        assert path.argmax(-1).tolist() == steps.argmax(-1).tolist() == [[1, 2]]
+
+
 def test_nothing_after_the_end_is_read():
     d = make(end_class=2)
     expected = d.log_prob([0, 2, 2], sparse=True)

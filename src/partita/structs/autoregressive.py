@@ -137,7 +137,8 @@ class Autoregressive(Distribution):
         return self._rows(*beam.run(self.n_length))
 
     def _decoder(self, copies: int) -> Decoder:
-        state = tuple(tensor.expand(copies, *tensor.shape).flatten(0, 1).contiguous() for tensor in self.init)
+        """It has a state of its own, which the model may update in place."""
+        state = tuple(tensor.repeat(copies, *[1] * (tensor.dim() - 1)) for tensor in self.init)
         return Decoder(self.model, state, self.n_classes, self.start_class, self.end_class)
 
     def _scores(self, logits: Tensor) -> Tensor:

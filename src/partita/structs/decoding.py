@@ -59,7 +59,7 @@ class Decoder:
         """Each step's best token, (rows, N), and logits. With `soften`, the model reads what that makes of them."""
         tokens, steps, inputs = [], [], None
         for _ in range(length):
-            steps.append(self.step(inputs))
+            steps.append(self.step(inputs).clone())  # the model may reuse its output
             tokens.append(steps[-1].max(-1).indices)
             inputs = soften(steps[-1]) if soften else None
             if not self.extend(tokens[-1]):
