@@ -37,6 +37,12 @@ def test_it_is_the_chain_over_joint_states(chains, states):
     close(d.chain_marginals[:, :, -1], by_chain.reshape(2, 9, states, -1).sum(-1))
 
 
+def test_states_far_below_the_rest_are_kept_when_no_other_leads_on():
+    emission = 1000 * torch.randn(2, 4, 125).double()
+    d = FactorialHMM(torch.eye(5).double().log().expand(3, 5, 5), emission, torch.zeros(3, 5).double())
+    close(d.log_partition, emission.sum(1).logsumexp(-1))
+
+
 def test_bad_arguments():
     transition, emission, init = torch.zeros(2, 3, 3), torch.zeros(5, 9), torch.zeros(2, 3)
     for arguments, message in (

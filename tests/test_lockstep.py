@@ -24,7 +24,7 @@ def outcomes(monkeypatch):
         held.append(results is not None)
         return results
 
-    monkeypatch.setattr(dispatch, "LARGE_MATRIX", 1)
+    monkeypatch.setattr("partita.engine.lockstep._fewest_entries", lambda program: 1)
     monkeypatch.setattr(dispatch, "in_lockstep", spy)
     monkeypatch.setattr(lockstep, "LARGEST_PACK", 2)
     return held

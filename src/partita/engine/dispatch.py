@@ -10,13 +10,10 @@ import torch
 from torch import Tensor
 
 from partita import backends, devices
-from partita.engine import huge_masks, portable
+from partita.engine import huge_masks, lockstep, portable
 from partita.engine.program import PROGRAMS
 from partita.engine.request import Operation, Request, Results, Status
 from partita.errors import ImpossibleError
-
-# So many items that share a matrix of so many entries are run in lockstep, and read it once for each step.
-LARGE_MATRIX, _LOCKSTEP_ITEMS = 1 << 18, 4
 
 
 def run(request: Request, strict: bool, choice: str) -> Results:
@@ -37,26 +34,6 @@ def run(request: Request, strict: bool, choice: str) -> Results:
     return results
 
 
-def shares_large_matrices(request: Request) -> bool:
-    """Whether this is log Z on a CPU, for enough items that share the matrices, of which one is large."""
-    positions = request.program.matrices
-    return (
-        request.items >= _LOCKSTEP_ITEMS
-        and any(_entries(request, position) >= LARGE_MATRIX for position in positions)
-        and request.operation in (Operation.LOG_PARTITION, Operation.RESTRICTED)
-        and all(_is_shared(request.scores[i]) and i >= len(request.extras) for i in positions)
-    )
-
-
-def _entries(request: Request, position: int) -> int:
-    """In one item's part of an input."""
-    return request.tensors[position].shape[-len(request.program.inputs[position].shape) :].numel()
-
-
-def _is_shared(scores: Tensor) -> bool:
-    return scores.is_cpu and not scores.stride(0)
-
-
 def in_lockstep(request: Request, seeds: Tensor | None = None) -> Results | None:
     """None if the program or some item needs the ordinary kernels."""
     return _kernels("cpu.lockstep")(request, seeds)
@@ -69,7 +46,7 @@ def _kernels(name: str) -> Callable[..., Results]:
 
 
 def _run_on_cpu(request: Request) -> Results:
-    if shares_large_matrices(request):
+    if lockstep.applies(request):
         # Lockstep sums a matrix's array over the items, and here each item must have its own.
         wants_a_matrix = any(request.wanted[position] for position in request.program.matrices)
         if not wants_a_matrix and (results := in_lockstep(request)):

@@ -8,14 +8,44 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, reduce
 
+from torch import Tensor
+
 from partita.engine.index import Index, Lookup, Role, Symbol, Variable, as_index, minimum
 from partita.engine.program import Block, Cell, Group, Integers, Loop, Program, Table
+from partita.engine.request import Operation, Request
 from partita.engine.substitution import Substitution, extremes
 
-LARGEST_PACK = 48
+LARGEST_PACK, _FEWEST_ITEMS = 48, 3
+# The entries of a matrix that is worth it, where an item's step multiplies one vector by it, and where many.
+_LARGE_FOR_ONE, _LARGE_FOR_MANY = 1 << 15, 1 << 18
 MEMBERS, ROW = Symbol("items in the pack", Role.ITEM), Symbol("row of the shared arrays", Role.ITEM)
 SEEDS = Table("flows of the roots", (), is_input=True)
 MEMBER = Variable("member", Role.VARIABLE, as_index(0), MEMBERS, -2)
+
+
+def applies(request: Request) -> bool:
+    """Whether this is log Z on a CPU, for enough items that share the matrices, of which one is large."""
+    program = request.program
+    return (
+        request.items >= _FEWEST_ITEMS
+        and any(is_large(program, position, request.tensors[position]) for position in program.matrices)
+        and request.operation in (Operation.LOG_PARTITION, Operation.RESTRICTED)
+        and all(_is_shared(request.scores[i]) and i >= len(request.extras) for i in program.matrices)
+    )
+
+
+def is_large(program: Program, position: int, matrix: Tensor) -> bool:
+    return matrix.shape[-len(program.inputs[position].shape) :].numel() >= _fewest_entries(program)
+
+
+@cache
+def _fewest_entries(program: Program) -> int:
+    has_one_vector = all(g.matrix.symbols.issuperset(g.axes) for g in program.groups if g.matrix)
+    return _LARGE_FOR_ONE if has_one_vector else _LARGE_FOR_MANY
+
+
+def _is_shared(scores: Tensor) -> bool:
+    return scores.is_cpu and not scores.stride(0)
 
 
 @cache

@@ -14,7 +14,7 @@ from torch.autograd import forward_ad
 
 from partita import backends
 from partita.checks import is_eager
-from partita.engine import dispatch
+from partita.engine import dispatch, lockstep
 from partita.engine.program import Program
 from partita.engine.request import Request
 
@@ -27,10 +27,12 @@ def applies(program: Program, scores: Scores) -> bool:
     """Whether a gradient is needed in a large matrix, and none of the matrices has a batch of its own."""
     if torch.compiler.is_compiling() or not torch.is_grad_enabled():
         return False
-    matrices = [(scores[i], len(program.inputs[i].shape)) for i in program.matrices]
     return (
-        any(matrix.requires_grad and matrix.numel() >= dispatch.LARGE_MATRIX for matrix, _ in matrices)
-        and all(matrix.is_cpu and matrix.shape[:-rank].numel() == 1 for matrix, rank in matrices)
+        any(scores[i].requires_grad and lockstep.is_large(program, i, scores[i]) for i in program.matrices)
+        and all(
+            scores[i].is_cpu and scores[i].shape[: -len(program.inputs[i].shape)].numel() == 1
+            for i in program.matrices
+        )
         and backends.backend.get() in ("auto", "cpu")
         and is_eager(*scores)
         and forward_ad._current_level < 0
@@ -42,7 +44,7 @@ def log_partition(request: Describe, value: Evaluate, scores: Scores, others: Se
 
     Both read `others` too, such as integers. If one is edited in place before `backward`, autograd raises.
     """
-    if not dispatch.shares_large_matrices(request(scores, ())):
+    if not lockstep.applies(request(scores, ())):
         return value(scores)
     return _Pooled.apply(request, value, others, *scores)  # type: ignore[no-any-return]
 

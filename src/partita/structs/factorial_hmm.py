@@ -9,11 +9,12 @@ from torch import Tensor
 from partita import checks
 from partita.devices import moved, waits_once
 from partita.distribution import StructuredDistribution
-from partita.engine import Builder, Cells, Index, Problem, Program
+from partita.engine import Builder, Problem, Program
 from partita.engine.program import PROGRAMS
 from partita.structs import compact
 
 _MOST_CHAINS = 32  # two states each would not fit in any memory
+_FEW_STATES = 4
 
 
 @cache
@@ -33,29 +34,31 @@ def recurrence(chains: int, states: int) -> Program:
         longer[earlier * states + state] = starts[earlier] * init[chain, state]
         starts = longer
 
-    def advance(t: Index, before: Cells, at: Index, first: int, count: int) -> Cells:
-        """Step the `count` chains whose digits lead, and move those digits to the end.
-
-        The other chains' digits are then always adjacent in memory, and many, so they fill the lanes.
-        """
-        others = joint // states**count
-        for done in range(count):
-            below = states ** (count - done - 1)
-            high, low, new, old, other = map(p.axis, (states**done, below, states, states, others))
-            source, target = ((high * states + digit) * below + low for digit in (old, new))
-            place = other * states**count + target if done == count - 1 else target * others + other
-            after = p.table(length, joint)
-            moves = before[at, source * others + other] * transition[first + done, new, old]
-            after[t, place] = moves.sum(old)
-            before, at = after, t
-        return before
-
-    prefix, both, half = p.table(length, joint), p.axis(joint), (chains + 1) // 2
+    prefix, both = p.table(length, joint), p.axis(joint)
     prefix[0, both] = starts[both] * emission[0, both]
     for t in p.steps(1, length):
-        reach = advance(t, advance(t, prefix, t - 1, 0, half), t, half, chains - half)
-        prefix[t, both] = reach[t, both] * emission[t, both]
+        before, at = prefix, t - 1
+        for chain, (digit, rotates) in enumerate(_turns(chains, states)):
+            below = states ** (chains - digit - 1)
+            high, new, old = map(p.axis, (states**digit, states, states))
+            low = p.axis(below) if below > 1 else 0
+            moves = before[at, (high * states + old) * below + low] * transition[chain, new, old]
+            leading = high * states + new
+            place = low * (joint // below) + leading if rotates else leading * below + low
+            before, at = p.table(length, joint), t
+            before[t, place] = moves.sum(old)
+        prefix[t, both] = before[t, both] * emission[t, both]
     return p.build(prefix[length - 1, both].sum(both), degree=(chains + 1) * length)
+
+
+def _turns(chains: int, states: int) -> list[tuple[int, bool]]:
+    """Where each chain's digit stands when it steps, and whether the digits up to it then move to the end.
+
+    The lanes run over the digits that follow. Few states would not fill them, so each half of the chains then
+    leads in turn.
+    """
+    half = chains if states > _FEW_STATES else (chains + 1) // 2
+    return [(digit, digit == count - 1) for count in (half, chains - half) for digit in range(count)]
 
 
 def _key(chains: int, states: int) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from partita.codegen import llvm as ir
 from partita.codegen.llvm import F32, F64, I64, Local, Operand, Pointer, Type, Value, select, when
 from partita.engine.cpu.chart import Chart, Gates, fill
-from partita.engine.cpu.products import ScaledGates, ScaledProduct, is_product
+from partita.engine.cpu.products import ScaledGates, ScaledProduct, is_product, kind_of
 from partita.engine.cpu.short_sums import gates_of
 from partita.engine.cpu.sites import Plane, Site
 from partita.engine.cpu.trace import Ranking, Sampler, trace
@@ -96,7 +96,7 @@ class Kernel:
         scratch, products = own.limited(self.chart_bytes >> 3).view(F32 if self.variant.narrow else F64), {}
         self.spare = own + (self.chart_bytes >> 3)
         for group in self.variant.products:
-            products[group] = ScaledProduct(group, Site(self.dimensions, {}), scratch)
+            products[group] = kind_of(group)(group, Site(self.dimensions, {}), scratch)
             scratch = products[group].end
         with ir.denormals_flushed() if ARITHMETICS[self.operation].flushes_denormals else nullcontext():
             turn = Local(self.next_item.increment())
@@ -114,7 +114,7 @@ class Kernel:
         arithmetic = self._arithmetic(item, site)
         inputs = {table: [t.item(item, packed) for t in tensors] for table, tensors in self.inputs.items()}
         chart = Chart(program, arithmetic, site, scratch, inputs)
-        sweep_up(program.body, site, partial(spread, chart, products))
+        self._sweep_up(chart, site, products)
 
         rejected, mismarked = chart.rejected.get(), chart.mismarked.get()
         if packed or self.variant.narrow:  # the fault may be a neighbour's, or one of range
@@ -133,6 +133,12 @@ class Kernel:
                 blank = unless_rejected(rejected, arithmetic.blank, self.stored)
                 with when(self._clear_arrays(chart, site, item, blank) & ~rejected):
                     self._reverse(chart, site, products)
+
+    def _sweep_up(self, chart: Chart, site: Site, products: dict[Group, ScaledProduct]) -> None:
+        """Once a product is inexact the item will be run again, so the rest of it is skipped."""
+        if products:
+            site = replace(site, proceeds=lambda: ~chart.inexact.get())
+        sweep_up(self.program.body, site, partial(spread, chart, products))
 
     def _reverse(self, chart: Chart, site: Site, products: dict[Group, ScaledProduct]) -> None:
         seeded = Local(ir.constant(0, ir.BOOL))

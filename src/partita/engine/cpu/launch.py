@@ -19,7 +19,7 @@ from partita.dense import pages
 from partita.devices import HOST
 from partita.engine.cpu.chart import place_tables, round_up
 from partita.engine.cpu.kernel import Kernel, Variant
-from partita.engine.cpu.products import is_product, workspace
+from partita.engine.cpu.products import is_product, kind_of
 from partita.engine.cpu.trace import Ranking
 from partita.engine.index import Index, Role, as_index
 from partita.engine.kernels.arithmetic import Max
@@ -47,7 +47,7 @@ class _Plan(NamedTuple):
 
     short: Variant  # the kernel to try on items of a degree up to `NARROW_DEGREE`
     long: Variant  # the one to try on the others
-    sure: Variant  # the one that is exact for any item
+    retries: list[Variant]  # for the items that were inexact; the last is exact for any
     common: Variant | None  # the one to try on all the items in their own order, unless their degrees matter
     shapes: list[Shape | None]  # of each wanted array
     bytes: int
@@ -68,8 +68,9 @@ def run(request: Request) -> Results:
         for variant, queue in _by_degree(request, plan):
             launch(variant, request, results, queue, threads, sizes)
     if np.count_nonzero(results.status):
-        inexact = np.flatnonzero(results.status == Status.INEXACT.value)
-        launch(plan.sure, request, results, inexact, threads, sizes)
+        for variant in plan.retries:
+            inexact = np.flatnonzero(results.status == Status.INEXACT.value)
+            launch(variant, request, results, inexact, threads, sizes)
     return results
 
 
@@ -91,8 +92,11 @@ def _plan(layout: Layout, sizes: Sizes, leading: Shape, wanted: tuple[int, ...],
     common = None if is_ragged and (is_shared_out or first != short) else first
     shapes = [leading + shape if want else None for shape, want in zip(layout.shapes, wanted, strict=False)]
     results = sum(prod(shape) for shape in shapes if shape) * layout.dtype.itemsize + 16 * prod(leading)
-    scratch = max(chart, chart_bytes(sure, sizes)) + _ranking_bytes(operation, count)
-    return _Plan(short, long, sure, common, shapes, results + threads * scratch)
+    retries = [sure] if long in (first, sure) else [long, sure]
+    scratch = max(chart_bytes(variant, sizes) for variant in (first, *retries)) + _ranking_bytes(
+        operation, count
+    )
+    return _Plan(short, long, retries, common, shapes, results + threads * scratch)
 
 
 def _by_degree(request: Request, plan: _Plan) -> list[tuple[Variant, Array]]:
@@ -206,7 +210,7 @@ def chart_bytes(variant: Variant, sizes: Sizes) -> int:
     scope, entry = HostScope(dict(sizes)), 4 if variant.narrow else 8
     width = vector_bits() // 8 // entry
     tables, products = _chart_entries(variant, width)
-    buffers = sum(sum(workspace(group, scope, width)) for group in products)
+    buffers = sum(sum(kind_of(group).workspace(group, scope, width)) for group in products)
     return int(buffers + tables.evaluate(scope)) * entry + _VECTOR_BYTES
 
 

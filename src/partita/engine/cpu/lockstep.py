@@ -13,12 +13,13 @@ from partita.codegen.llvm import F32, F64, Pointer, Value, select, when
 from partita.engine.cpu.chart import Chart
 from partita.engine.cpu.kernel import Kernel, Variant, spread
 from partita.engine.cpu.launch import Sizes, chart_bytes, launch
-from partita.engine.cpu.products import ScaledProduct, is_product
+from partita.engine.cpu.products import ScaledProduct
+from partita.engine.cpu.products.within import LanesWithin
 from partita.engine.cpu.sites import Plane, Site
 from partita.engine.kernels.chart import contiguous
 from partita.engine.kernels.flows import NARROW_DEGREE, Flows
 from partita.engine.kernels.operations import can_narrow
-from partita.engine.kernels.sweeps import sweep_down, sweep_up
+from partita.engine.kernels.sweeps import sweep_down
 from partita.engine.lockstep import LARGEST_PACK, MEMBER, MEMBERS, ROW, SEEDS, in_lockstep
 from partita.engine.program import Group
 from partita.engine.request import Request, Results, Status
@@ -29,7 +30,7 @@ _PACK_BYTES = 400 << 20  # of chart per thread, unless one item needs more
 def run(request: Request, seeds: Tensor | None = None) -> Results | None:
     """None if some item needs more care. Arrays are scaled by `seeds`, and a matrix's is summed over the items."""
     program, single = request.program, request.scores[0].dtype == torch.float32
-    if not all(is_product(group) for group in in_lockstep(program).groups if group.matrix):
+    if not all(LanesWithin.fits(group) for group in in_lockstep(program).groups if group.matrix):
         return None
     seeds = request.scores[0].new_ones(request.items) if seeds is None else seeds
     variant = Variant(in_lockstep(program), request.operation, single, scaled=True)
@@ -89,7 +90,7 @@ class _PackKernel(Kernel):
             table: [t.item(item, packed=True) for t in tensors] for table, tensors in self.inputs.items()
         }
         chart = Chart(program, Flows(F32 if self.variant.narrow else F64), site, scratch, inputs)
-        sweep_up(program.body, site, partial(spread, chart, products))
+        self._sweep_up(chart, site, products)
 
         for member in site.each([MEMBER]):
             root, row = chart.read(member, program.root), item + member.value(MEMBER)

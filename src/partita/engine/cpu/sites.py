@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -62,6 +63,7 @@ class Site:
     width: int = 1
     count: Operand = 1
     mask: Value | None = None
+    proceeds: Callable[[], Value] | None = None  # steps are skipped once this is false
 
     def value(self, symbol: Symbol) -> Value:
         return self.values[symbol.name]
@@ -94,7 +96,8 @@ class Site:
     def steps(self, step: Variable, backward: bool) -> Iterator[Site]:
         start, stop = step.start.evaluate(self), step.stop.evaluate(self)
         for value in ir.loop(stop - 1, start - 1, -1) if backward else ir.loop(start, stop):
-            yield self.bind(step, value)
+            with ir.when(self.proceeds()) if self.proceeds else nullcontext():
+                yield self.bind(step, value)
 
     def load(self, planes: Sequence[Plane], cell: Cell) -> Number:
         """A cell's entries. Dead lanes hold anything if the planes are padded, else zero."""

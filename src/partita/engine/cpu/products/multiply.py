@@ -38,6 +38,10 @@ class Product:
             for groups in _runs(rows, heights, ROWS):
                 self._tile([first + i for first in groups for i in range(ROWS)], vectors, depth, 1)
 
+    def emit_one_vector_wide(self, rows: Operand, depth: Operand) -> None:
+        for groups in _runs(rows, (2, 1), ROWS):
+            self._tile([first + i for first in groups for i in range(ROWS)], [ir.constant(0)], depth, 1)
+
     def _tile(self, rows: Sequence[Operand], columns: Sequence[Value], depth: Operand, chains: int) -> None:
         """Each entry is split into `chains` sums, so that enough are independent to hide a multiply-add's latency."""
         width, cells = ir.lanes_of(self.element), list(product(rows, columns))
