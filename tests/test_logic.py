@@ -103,7 +103,8 @@ def test_conditioning(case):
     assert given.weighted_count() == given.count()
     kept = f.condition([1, -3], keep_vtree=f.is_structured)
     assert (kept.is_structured, kept.literal_counts()) == (f.is_structured, given.literal_counts())
-    assert f.condition([2, -2]).count() == 0
+    assert (f.count([1, -3]), f.literal_counts([1, -3])) == (given.count(), given.literal_counts())
+    assert f.condition([2, -2]).count() == f.count([2, -2]) == 0
     assert f.condition([]).count() == len(models)
 
 
@@ -272,6 +273,15 @@ def test_counts_of_thousands_of_digits(tmp_path):
     assert f.count() == 6**5000
     assert f.distribution().log_partition.item() == pytest.approx(5000 * math.log(6))
     assert read_text(tmp_path, "nnf 1 0 1000000\nL 7").count() == 2**999_999
+
+
+@pytest.mark.parametrize("given", [[2, -7], [-2, 5], [5, -5], [-1, -2]])
+def test_counts_given_literals_of_variables_that_the_circuit_leaves_free(tmp_path, given):
+    f = read_text(tmp_path, X1_OR_X2, num_vars=7)
+    assert (f.count(given), f.literal_counts(given)) == (
+        f.condition(given).count(),
+        f.condition(given).literal_counts(),
+    )
 
 
 def test_a_deep_circuit_needs_no_recursion(tmp_path):

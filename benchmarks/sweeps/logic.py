@@ -210,7 +210,7 @@ def structural(query, conditions):
         case "read .sdd, literal_counts":
             ours = Contender(
                 lambda: partita.read(path).literal_counts(),
-                lambda counts: [counts[v] / f.count() for v in range(1, f.num_vars + 1)],
+                lambda counts: [counts[v] / (counts[v] + counts[-v]) for v in range(1, f.num_vars + 1)],
             )
             peers = {"PySDD": Contender(peer_literal_counts, lambda r: [*map(math.exp, r[1])])}
         case "read .nnf":
@@ -226,8 +226,8 @@ def structural(query, conditions):
             peers = {
                 "PySDD": Contender(peer_condition, lambda r: peer_log_count(r) - len(literals) * math.log(2))
             }
-        case "condition, count":
-            ours = Contender(lambda: f.condition(literals).count(), math.log)
+        case "count given literals":
+            ours = Contender(lambda: f.count(literals), math.log)
             peer = Contender(
                 lambda: peer_log_count(peer_condition()), lambda r: r - len(literals) * math.log(2)
             )
@@ -236,7 +236,9 @@ def structural(query, conditions):
             ours, peers = Contender(lambda: fresh().smooth(query != "smooth"), count), {}
         case "read .cnf":
             ours = Contender(lambda: partita.read(cnf), attrgetter("num_clauses"))
-            peers = {"PySDD": Contender(partial(_quietly, Fnf.from_cnf_file, cnf), attrgetter("litset_count"))}
+            peers = {
+                "PySDD": Contender(partial(_quietly, Fnf.from_cnf_file, cnf), attrgetter("litset_count"))
+            }
         case "from clauses and back":
             clauses = loaded(cnf).clauses
             ours, peers = Contender(lambda: partita.CNF(clauses).clauses), {}
@@ -272,7 +274,7 @@ def rows():
     changing = (*SIZES, "New lengths")
     groups = [
         ("LogicCircuit", weighted, counts, FLOAT64),
-        ("LogicCircuit", structural, ["condition", "condition, count"], changing),
+        ("LogicCircuit", structural, ["condition", "count given literals"], changing),
         ("LogicCircuit", structural, [*files, "smooth", "smooth with keep_vtree", *properties], tuple(SIZES)),
         ("LogicDistribution", weighted, distribution, tuple(COLUMNS)),
         ("SemanticLoss", weighted, ["loss and gradient"], tuple(COLUMNS)),

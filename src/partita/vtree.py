@@ -94,11 +94,15 @@ class Vtree:
         latest, inner = np.empty(len(self.left), np.int64), ~self.is_leaf
         latest[2 * self.start[self.is_leaf]] = np.flatnonzero(self.is_leaf)
         latest[2 * self.stop[self.left[inner]] - 1] = np.flatnonzero(inner)
-        first, count, result, width = 2 * start, 2 * (stop - start) - 1, np.empty(len(start), np.int64), 1
-        while len(latest):  # `latest[i]` covers `width` nodes from the i-th
-            now = np.flatnonzero((width <= count) & (count < 2 * width))
-            result[now] = np.maximum(latest[first[now]], latest[first[now] + count[now] - width])
-            latest, width = np.maximum(latest[:-width], latest[width:]), 2 * width
+        first, end, result = 2 * start, 2 * stop - 1, np.empty(len(start), np.int64)
+        levels = (np.frexp(end - first)[1] - 1).astype(np.int8)
+        for level in range(levels.max(initial=-1) + 1):
+            width, now = (
+                1 << level,
+                np.flatnonzero(levels == level),
+            )  # `latest[i]` covers so many from the i-th
+            result[now] = np.maximum(latest[first[now]], latest[end[now] - width])
+            latest = np.maximum(latest[:-width], latest[width:])
         return result
 
 

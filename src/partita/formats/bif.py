@@ -19,9 +19,9 @@ HEADER = re.compile(r"^[ \t]*" + _BLOCK_START, re.IGNORECASE | re.MULTILINE)
 
 _TEXT = rf'(?:[^"{{}}]++|{_QUOTED})*+'  # up to the next brace
 _IN_BRACKETS = rf'\(((?:[^"(){{}};]++|{_QUOTED}|\([^(){{}};]*+\))*+)\)'
-_IGNORED = re.compile(
-    rf'({_QUOTED})|//.*|/\*(?s:.*?)(?:\*/|\Z)|(?<=[;{{}}])\s*+property\s++(?![,}}])(?:[^";\n]++|"[^"]*+")*+(;?)',
-    re.IGNORECASE,
+_COMMENT = re.compile(rf"{_QUOTED}|//.*|/\*(?s:.*?)(?:\*/|\Z)")  # or a name, which may look like one
+_COMMENT_OR_PROPERTY = re.compile(  # ten times slower to search for
+    rf'{_COMMENT.pattern}|(?<=[;{{}}])\s*+property\s++(?![,}}])(?:[^";\n]++|"[^"]*+")*+(;?)', re.IGNORECASE
 )
 _BLOCK = re.compile(
     rf"\s*+(network|variable|probability)\b({_TEXT})\{{({_TEXT}(?:\{{{_TEXT}\}}{_TEXT})*+)\}}\s*+;?",
@@ -101,16 +101,16 @@ def read_bif(path: Path, text: str) -> Tables:
 
 def _without_comments(text: str) -> str:
     """Properties go too, and the lines keep their numbers. Comments go first, as one may precede a property."""
-    lower = text.lower()
-    for mark in ("/*", "//", "property"):
-        if mark in lower:
-            text = _IGNORED.sub(_blanked, text)
+    has_properties = "property" in text.lower()
+    ignored = _COMMENT_OR_PROPERTY if has_properties else _COMMENT
+    for is_there in ("/*" in text, "//" in text, has_properties):
+        text = ignored.sub(_blanked, text) if is_there else text
     return text
 
 
 def _blanked(match: re.Match[str]) -> str:
     """A property without its `;` stays. It is matched all the same, so that its text is searched only once."""
-    return match[0] if match[1] or match[2] == "" else " " + "\n" * match[0].count("\n")
+    return match[0] if match[0][0] == '"' or match.groups() == ("",) else " " + "\n" * match[0].count("\n")
 
 
 def _names(text: str) -> list[str]:

@@ -126,7 +126,9 @@ class Lines:
         """
         order = np.argsort(names, kind="stable")
         self.require(np.diff(names[order]) > 0, "this id is already taken", order[1:])
-        found = order[np.minimum(np.searchsorted(names[order], references), len(names) - 1)]
+        is_dense = len(names) and names[order[-1]] - names[order[0]] < len(names)  # as they usually are
+        ranks = references - names[order[0]] if is_dense else np.searchsorted(names[order], references)
+        found = order.take(ranks, mode="clip")
         known = names[found] == references
         if earlier:
             known &= self.number[found] < users.number[rows]

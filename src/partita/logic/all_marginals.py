@@ -59,16 +59,19 @@ class GapCircuit:
         true, false = (pad(torch.where(divisible[:, None], w, 1), (0, added), value=1) for w in (true, false))
         slopes = problem(LOGIC, self._layers, pos.shape[:1], true, false).relative_gradient()
         masses, true = slopes[:, n:], true[:, :n]
-        covered = self._running_sum((masses != 0).double(), -1) > 0
-        missing = torch.where(covered, self._running_sum(masses, -1), 0)
-        marginals = true * (slopes[:, :n] + missing)
+        gaps, missing, moved = self._running_sums(masses)
+        marginals = true * (slopes[:, :n] + torch.where(gaps > 0, missing, 0))
         # All that was added or subtracted so far has left its rounding in the running sum.
-        error = covered * _ROUNDING * self._running_sum(masses, 1) * true
+        error = (gaps > 0) * _ROUNDING * moved * true
         return marginals, divisible & (error <= TOLERANCE * marginals).all(1)
 
-    def _running_sum(self, masses: Tensor, at_stop: int) -> Tensor:
+    def _running_sums(self, masses: Tensor) -> Tensor:
+        """For each variable: the gaps with mass that hold it, their mass, and the mass that has come or gone."""
         start, stop, position = (
             torch.from_numpy(a).to(masses.device) for a in (self._start, self._stop, self._position)
         )
-        differences = masses.new_zeros(len(masses), len(position) + 1).index_add_(1, start, masses)
-        return differences.index_add_(1, stop, masses, alpha=at_stop).cumsum(1)[:, position]
+        masses, counts = masses.T, (masses.T != 0).double()
+        differences = masses.new_zeros(len(position) + 1, 3, masses.shape[1])
+        differences.index_add_(0, start, torch.stack([counts, masses, masses], 1))
+        differences.index_add_(0, stop, torch.stack([-counts, -masses, masses], 1))
+        return differences.cumsum(0).index_select(0, position).permute(1, 2, 0)

@@ -106,13 +106,13 @@ class LogicCircuit:
         result._analysis.order = np.append(order[~fixed], order[fixed])
         return result
 
-    def count(self) -> int:
-        """The number of models."""
-        return self._counts.total
+    def count(self, given: Iterable[int] = ()) -> int:
+        """The number of models in which the `given` literals hold. That is quicker than `condition` and `count`."""
+        return self._counts.total(checked_literals("given", given, self.num_vars))
 
-    def literal_counts(self) -> dict[int, int]:
-        """For each literal from `-num_vars` to `num_vars`, the number of models in which it holds."""
-        return self._counts.by_literal()
+    def literal_counts(self, given: Iterable[int] = ()) -> dict[int, int]:
+        """For each literal from `-num_vars` to `num_vars`, the number of those models in which it holds too."""
+        return self._counts.by_literal(checked_literals("given", given, self.num_vars))
 
     def weighted_count(self, pos: Any = None, neg: Any = None) -> Tensor:
         """The sum over models of the product of their literals' weights, in float64.

@@ -1,13 +1,14 @@
 """A circuit's numbers of models, as exact integers."""
 
-from functools import cached_property
-
 import numpy as np
 import torch
 
 from partita import memory
 from partita.algorithms import smoothing
+from partita.algorithms.graph import Array
 from partita.algorithms.layering import layered
+from partita.engine import Problem
+from partita.formats.nnf import leaves_of
 from partita.logic.analysis import Analysis
 from partita.logic.evaluation import LOGIC, problem
 
@@ -23,23 +24,31 @@ class Counts:
             layers = layered(smoothing.smoothed(graph, order, smoothing.gaps_over(graph, order)))
         else:
             layers, mentioned = analysis.layers, np.arange(self._num_vars)
-        ones = torch.ones(len(mentioned), dtype=torch.float64, device="cpu")
-        self._counted, self._free = mentioned, self._num_vars - len(mentioned)
-        self._problem = problem(LOGIC, layers, (), ones, ones)
+        self._layers, self._counted = layers, mentioned
 
-    @cached_property
-    def total(self) -> int:
-        return self._problem.integer_values()[0] << self._free
+    def total(self, given: Array) -> int:
+        """Of the models in which the literals hold."""
+        counting, factor = self._problem(given)
+        return counting.integer_values()[0] * factor
 
-    def by_literal(self) -> dict[int, int]:
-        variables = np.arange(1, self._num_vars + 1)
-        size = 200 * self._num_vars + len(self._counted) * self.total.bit_length() // 3
+    def by_literal(self, given: Array) -> dict[int, int]:
+        variables, total = np.arange(1, self._num_vars + 1), self.total(given)
+        size = 200 * self._num_vars + len(self._counted) * total.bit_length() // 3
         memory.require(size, "counting the models of every literal")
         # The free variables share one integer.
-        counts = dict.fromkeys(np.stack([variables, -variables], 1).ravel().tolist(), self.total // 2)
-        for variable, count in zip(
-            variables[self._counted].tolist(), self._problem.integer_uses(), strict=True
-        ):
-            counts[variable] = count << self._free
-            counts[-variable] = self.total - counts[variable]
+        counts = dict.fromkeys(np.stack([variables, -variables], 1).ravel().tolist(), total // 2)
+        counting, factor = self._problem(given)
+        for variable, count in zip(variables[self._counted].tolist(), counting.integer_uses(), strict=True):
+            counts[variable] = count * factor
+            counts[-variable] = total - counts[variable]
+        for literal in given.tolist():
+            counts[literal], counts[-literal] = total, 0
         return counts
+
+    def _problem(self, given: Array) -> tuple[Problem, int]:
+        """For the counted variables; and the number of ways to set the others."""
+        weights = np.ones((2, self._num_vars))
+        weights.flat[leaves_of(-given, self._num_vars)] = 0
+        ways = np.delete(weights.sum(0), self._counted)
+        counting = problem(LOGIC, self._layers, (), *torch.from_numpy(weights.take(self._counted, 1)))
+        return counting, int(ways.all()) << int((ways == 2).sum())
