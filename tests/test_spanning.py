@@ -14,7 +14,7 @@ from suite.waiting import waits
 
 import partita
 from partita import NonProjectiveDependencyCRF
-from partita.algorithms.random_trees import random_trees
+from partita.algorithms.walks import random_trees
 from partita.semirings import (
     CountSemiring,
     EntropySemiring,
@@ -177,17 +177,22 @@ def test_the_shortcut_has_the_gradients_of_the_engine(multiroot, labels):
             d = NonProjectiveDependencyCRF(scores.requires_grad_(), lengths, multiroot=multiroot)
             five = NonProjectiveDependencyCRF(scores[:5], lengths[:5], multiroot=multiroot)
             values = [d.entropy, d.expectation(weights), five.log_prob(five.argmax)]
-            results.append([*values, *(torch.autograd.grad(value.sum(), scores)[0] for value in values)])
+            other = NonProjectiveDependencyCRF(scores / 2 + weights, lengths, multiroot=multiroot)
+            values.append(d.kl(other))
+            gradients = [torch.autograd.grad(value.sum(), scores, retain_graph=True)[0] for value in values]
+            results.append([*values, *gradients])
     close(*results)
 
 
 @pytest.mark.host
-@pytest.mark.parametrize("patience", [0, 7])
+@pytest.mark.parametrize(("patience", "cycle"), [(0, 0), (7, 0), (7, 800)])
 @pytest.mark.parametrize("multiroot", [False, True])
-def test_giving_up_on_a_walk_biases_nothing(patience, multiroot):
+def test_giving_up_on_a_walk_biases_nothing(patience, cycle, multiroot):
+    """The strong cycle is beyond plain weights."""
     model, draws = Spanning(), 20_000
     model.size, model.multiroot = 5, multiroot
     (scores,) = model.scores((), scale=1.5)
+    scores[[1, 3], [3, 1]] += cycle
     (oracle,) = model.oracles([scores[None]], [5])
     trees, tops = np.empty((draws, 5), np.int64), oracle.marginals.diagonal()[: 0 if multiroot else 5]
     random_trees(scores[..., None].numpy(), tops.numpy().copy(), patience, np.random.default_rng(0), trees)
@@ -222,3 +227,19 @@ def test_work_that_cannot_fit_is_refused(query):
 def test_a_third_argument_is_not_taken_for_multiroot():
     with pytest.raises(ValueError, match="args must be a dictionary"):
         NonProjectiveDependencyCRF(torch.zeros(3, 3), None, True)
+
+
+@pytest.mark.host
+@pytest.mark.parametrize(("multiroot", "labelled"), list(itertools.product([False, True], repeat=2)))
+def test_searches_in_small_graphs_with_ties_and_missing_arcs(multiroot, labelled):
+    model, size = Spanning(), 5 - (labelled or multiroot)
+    model.size, model.multiroot, model.labelled = size, multiroot, labelled
+    (scores,) = model.scores((12,), scale=2)
+    scores[:6] = scores[:6].round()
+    scores[torch.rand_like(scores) < torch.rand(12, *[1] * (scores.dim() - 1)) * 0.7] = -inf
+    oracles, d = model.oracles([scores], [size] * 12), model.build([scores], None)
+    close(d.max_marginals, torch.stack([oracle.max_marginals for oracle in oracles]))
+    best = [torch.nn.functional.pad(oracle.totals, (0, 40), value=-inf).topk(40).values for oracle in oracles]
+    close(d.kmax(40), torch.stack(best).T)
+    for trees in model.build([scores[d.count >= 40]], None).topk(40).unbind(1):
+        assert len(trees.unique(dim=0)) == 40

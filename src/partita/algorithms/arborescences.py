@@ -1,12 +1,12 @@
-"""The best spanning trees of a directed graph (Chu and Liu, 1965; Edmonds, 1967; Lawler, 1972).
+"""The best spanning trees of a directed graph (Chu and Liu, 1965; Edmonds, 1967; Camerini et al., 1980).
 
 Scores are `[head, child, label]` for one item's words, with the root's arcs on the diagonal. A tree is one
 *choice* per child: `head * labels + label`.
 """
 
 import heapq
-from math import inf
-from typing import Any
+from math import inf, nan
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,44 +16,120 @@ from partita.jit import jit
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
+# A rule requires or forbids one choice of a word, and follows the rule before it, or -1.
+_BEFORE, _WORD, _CHOICE, _IS_REQUIRED = range(4)
+
+
+class _Nodes(NamedTuple):
+    """The words, and then the cycles that they were contracted into. The root is the last head."""
+
+    entering: Floats  # [node, head]: the best arc, less the arcs that it would displace
+    target: Ints  # [node, head]: the word at which that arc enters the node
+    source: Ints  # the head that the node takes, or -1 if a cycle's arc displaced that
+    parent: Ints  # the cycle that the node is part of, or -1
+    entry: Ints  # the word at which the best tree enters the node
+
 
 @jit
-def best_heads(arcs: Floats, multiroot: bool, heads: Ints) -> bool:
-    """Fill in the heads of the best tree of `arcs[child, head]`, if it has a tree, in O(N^2) time.
+def live_scores(padded: Any, words: int) -> tuple[Floats, float]:
+    """An item's own scores, and the size of the largest that is not -inf. That is NaN if one is NaN or +inf."""
+    labels = padded.shape[2]
+    scores, largest, faults = np.empty((words, words, labels)), 0.0, 0
+    for head in range(words):
+        given, own = padded[head].reshape(-1), scores[head].reshape(-1)
+        for place in range(len(own)):
+            own[place] = score = given[place]
+            faults += not score < inf
+            if abs(score) > largest and score > -inf:
+                largest = abs(score)
+    return scores, nan if faults else largest
 
-    Each node takes its best arc, and a cycle of those becomes a new node. Without `multiroot`, a node takes the
-    root only if nothing else enters it, which is right because a second root is worse than any score.
+
+@jit
+def best_tree(scores: Floats, multiroot: bool, tree: Ints) -> None:
+    """Fill in the choices, if there is a tree, in O(N^2) time."""
+    arcs, labels = _best_arcs(scores)
+    _solve(arcs, labels, scores.shape[2], multiroot, tree)
+
+
+@jit
+def best_trees(scores: Floats, multiroot: bool, trees: Ints) -> None:
+    """Fill the rows of `trees` with the best, in order, for as long as there are any. Each takes O(N^2) time.
+
+    A *class* is the trees that meet a chain of rules. Its best tree is listed, and a heap has the score of its
+    second best, with a word at which the two differ. To list that one, the class is split on the word's choice.
     """
+    arcs, labels = _best_arcs(scores)
+    rules, spare = np.empty((2 * len(trees), 4), np.int64), np.empty(len(scores), np.int64)
+    classes, unsolved = [(inf, 0, 0, 0)], [(-1, 0)]  # a class is its last rule, and the row of its best tree
+    for row in range(len(trees)):
+        for rule, listed in unsolved:
+            own_arcs, own_labels = _narrowed(scores, arcs, labels, rules, rule)
+            tree = trees[row] if listed == row else spare
+            score, nodes = _solve(own_arcs, own_labels, scores.shape[2], multiroot, tree)
+            if score > -inf:
+                loss, word = _cheapest_change(scores, rules, rule, nodes, multiroot, tree, trees[listed])
+                heapq.heappush(classes, (loss - score, rule, listed, word))
+        cost, rule, listed, word = heapq.heappop(classes)
+        if cost == inf:
+            return
+        for is_required in range(2):
+            new = rules[2 * row + is_required]
+            new[_BEFORE], new[_WORD], new[_CHOICE], new[_IS_REQUIRED] = (
+                rule,
+                word,
+                trees[listed, word],
+                is_required,
+            )
+        unsolved = [(2 * row, row + 1), (2 * row + 1, listed)]
+
+
+@jit
+def _solve(arcs: Floats, labels: Ints, count: int, multiroot: bool, tree: Ints) -> tuple[float, _Nodes]:
+    """Fill in the choices of the best tree of `arcs[child, head]`, where there are `count` labels, and score it."""
     root = words = len(arcs)
-    entering = np.empty((2 * words, words + 1))  # [node, head], less the arc that it would displace
-    target = np.empty((2 * words, words + 1), np.int64)  # the word at which that arc enters the node
+    shape = 2 * words, words + 1
+    source, parent, entry = np.full(2 * words, -1), np.full(2 * words, -1), np.empty(2 * words, np.int64)
+    nodes, score = _Nodes(np.empty(shape), np.empty(shape, np.int64), source, parent, entry), 0.0
+    if not _choose_heads(arcs, multiroot, nodes):
+        return -inf, nodes
+    for node in range(2 * words - 1, -1, -1):
+        if source[node] >= 0:
+            inner = child = entry[node] = nodes.target[node, source[node]]
+            head = child if source[node] == root else source[node]
+            tree[child], score = head * count + labels[child, head], score + arcs[child, head]
+            while inner != node:  # this arc displaces those of the nodes that it enters
+                source[inner], entry[inner], inner = -1, child, parent[inner]
+    return score, nodes
+
+
+@jit
+def _choose_heads(arcs: Floats, multiroot: bool, nodes: _Nodes) -> bool:
+    """Each node takes its best arc, and a cycle of those becomes a new node. It fails if there is no tree.
+
+    Without `multiroot`, a node takes the root only if nothing else enters it, which is right because a second
+    root is worse than any score.
+    """
+    entering, target, source, _, _ = nodes
+    root = words = len(arcs)
     for child in range(words):
         for head in range(words):
             entering[child, head], target[child, head] = arcs[child, head], child
         entering[child, root], target[child, root] = arcs[child, child], child
-    source, parent = np.full(2 * words, -1), np.full(2 * words, -1)
     outermost = np.arange(words)
-    node, nodes, roots = 0, words, 0
-    while node < nodes:
-        best = entering[node, root] if multiroot else -inf
-        source[node] = root
+    node, count, roots = 0, words, 0
+    while node < count:
+        best, taken = entering[node, root] if multiroot else -inf, root
         for head in range(words):
             if entering[node, head] > best and outermost[head] != node:
-                best, source[node] = entering[node, head], head
-        roots += source[node] == root
-        if entering[node, source[node]] == -inf or (roots > 1 and not multiroot):
+                best, taken = entering[node, head], head
+        source[node], roots = taken, roots + (taken == root)
+        if entering[node, taken] == -inf or (roots > 1 and not multiroot):
             return False
         if _closes_cycle(node, source, outermost):
-            _contract(node, nodes, entering, target, source, parent, outermost)
-            nodes += 1
+            _contract(node, count, nodes, outermost)
+            count += 1
         node += 1
-
-    for node in range(nodes - 1, -1, -1):
-        if source[node] >= 0:
-            inner = child = target[node, source[node]]
-            heads[child] = child if source[node] == root else source[node]
-            while inner != node:  # this arc displaces those of the nodes that it enters
-                source[inner], inner = -1, parent[inner]
     return True
 
 
@@ -68,9 +144,8 @@ def _closes_cycle(node: int, source: Ints, outermost: Ints) -> bool:
 
 
 @jit
-def _contract(
-    member: int, cycle: int, entering: Floats, target: Ints, source: Ints, parent: Ints, outermost: Ints
-) -> None:
+def _contract(member: int, cycle: int, nodes: _Nodes, outermost: Ints) -> None:
+    entering, target, source, parent, _ = nodes
     entering[cycle] = -inf
     while parent[member] < 0:
         parent[member], displaced = cycle, entering[member, source[member]]
@@ -85,102 +160,106 @@ def _contract(
 
 
 @jit
-def _best_labels(scores: Floats, arcs: Floats, labels: Ints) -> None:
-    """Of one child's `scores[head, label]`."""
-    for head in range(len(scores)):
-        arcs[head], labels[head] = scores[head, 0], 0
-        for label in range(1, scores.shape[1]):
-            if scores[head, label] > arcs[head]:
-                arcs[head], labels[head] = scores[head, label], label
-
-
-@jit
 def _best_arcs(scores: Floats) -> tuple[Floats, Ints]:
     """Each arc's best score and label, as `[child, head]`."""
-    words = len(scores)
-    arcs, labels = np.empty((words, words)), np.empty((words, words), np.int64)
-    for child in range(words):
-        _best_labels(scores[:, child], arcs[child], labels[child])
-    return arcs, labels
-
-
-@jit
-def _solve(arcs: Floats, labels: Ints, count: int, multiroot: bool, tree: Ints) -> float:
-    """Fill in the best tree's choices, where there are `count` labels, and give its score."""
-    heads, score = np.empty(len(arcs), np.int64), 0.0
-    if not best_heads(arcs, multiroot, heads):
-        return -inf
-    for child, head in enumerate(heads):
-        tree[child] = head * count + labels[child, head]
-        score += arcs[child, head]
-    return score
-
-
-@jit
-def best_trees(scores: Floats, multiroot: bool, trees: Ints) -> None:
-    """Fill the rows of `trees` with the best, in order, for as long as there are any. Each takes O(N^3) time.
-
-    A *class* is the trees that agree with a listed one before some word, and there differ from it and from all
-    that it had to differ from. The classes hold every unlisted tree once, and a heap has the best of each.
-    """
     words, _, count = scores.shape
-    arcs, labels = _best_arcs(scores)
-    if _solve(arcs, labels, count, multiroot, trees[0]) == -inf:
-        return
-    origins = np.zeros((len(trees), 2), np.int64)  # each listed tree's class
-    classes, spare = [(inf, 0, 0)], np.empty(words, np.int64)
-    for last in range(len(trees) - 1):
-        for word in range(origins[last, 1], words):
-            narrowed = _narrowed(scores, arcs, labels, trees, origins, last, word)
-            heapq.heappush(classes, (-_solve(*narrowed, count, multiroot, spare), last, word))
-        loss, listed, word = heapq.heappop(classes)
-        if loss == inf:
-            return
-        origins[last + 1, 0], origins[last + 1, 1] = listed, word
-        narrowed = _narrowed(scores, arcs, labels, trees, origins, listed, word)
-        _solve(*narrowed, count, multiroot, trees[last + 1])
-
-
-@jit
-def _narrowed(
-    scores: Floats, arcs: Floats, labels: Ints, trees: Ints, origins: Ints, listed: int, word: int
-) -> tuple[Floats, Ints]:
-    """The arcs and labels that are left to a class."""
-    arcs, labels, count = arcs.copy(), labels.copy(), scores.shape[2]
-    arcs[:word] = -inf
-    for child in range(word):
-        head, label = divmod(trees[listed, child], count)
-        arcs[child, head], labels[child, head] = scores[head, child, label], label
-    options = scores[:, word].copy()
-    while True:
-        options.ravel()[trees[listed, word]] = -inf
-        if listed == 0 or origins[listed, 1] != word:
-            break
-        listed = origins[listed, 0]
-    _best_labels(options, arcs[word], labels[word])
+    arcs, labels = np.empty((words, words)), np.empty((words, words), np.int64)
+    for head in range(words):
+        for child in range(words):
+            best, found = scores[head, child, 0], 0
+            for label in range(1, count):
+                score = scores[head, child, label]
+                best, found = max(best, score), label if score > best else found
+            arcs[child, head], labels[child, head] = best, found
     return arcs, labels
 
 
 @jit
-def best_completions(ranking: Floats, scores: Floats, multiroot: bool) -> Floats:
-    """For each `[head, child]`, the sum of `scores` over the other arcs of the best tree that has it.
+def _allows(rules: Ints, rule: int, word: int, choice: int) -> bool:
+    while rule >= 0:
+        if rules[rule, _WORD] == word and (rules[rule, _CHOICE] == choice) != rules[rule, _IS_REQUIRED]:
+            return False
+        rule = rules[rule, _BEFORE]
+    return True
 
-    Trees are compared by `ranking`. It takes O(N^4) time.
+
+@jit
+def _narrowed(scores: Floats, arcs: Floats, labels: Ints, rules: Ints, last: int) -> tuple[Floats, Ints]:
+    """The `_best_arcs` that a chain of rules allows."""
+    arcs, labels, count, rule = arcs.copy(), labels.copy(), scores.shape[2], last
+    while rule >= 0:
+        word, (head, label) = rules[rule, _WORD], divmod(rules[rule, _CHOICE], count)
+        if rules[rule, _IS_REQUIRED]:
+            arcs[word] = -inf
+            arcs[word, head], labels[word, head] = scores[head, word, label], label
+        else:
+            arcs[word, head], labels[word, head] = _best_label(scores, rules, last, head, word, label)
+        rule = rules[rule, _BEFORE]
+    return arcs, labels
+
+
+@jit
+def _best_label(scores: Floats, rules: Ints, rule: int, head: int, word: int, but: int) -> tuple[float, int]:
+    """The score and label of an arc at its best, if it may not have one label or break a chain of rules."""
+    best, count = (-inf, 0), scores.shape[2]
+    for label in range(count):
+        score = scores[head, word, label]
+        if score > best[0] and label != but and _allows(rules, rule, word, head * count + label):
+            best = score, label
+    return best
+
+
+@jit
+def _cheapest_change(
+    scores: Floats, rules: Ints, rule: int, nodes: _Nodes, multiroot: bool, tree: Ints, listed: Ints
+) -> tuple[float, int]:
+    """How far a class's second best tree is behind the `listed` one, and a word at which they differ."""
+    losses, heads = np.empty(len(tree)), np.empty_like(tree)
+    for word, choice in enumerate(tree):
+        if choice != listed[word]:  # the two tie
+            return 0.0, word
+        heads[word], label = divmod(choice, scores.shape[2])
+        other, _ = _best_label(scores, rules, rule, heads[word], word, label)
+        losses[word] = scores[heads[word], word, label] - other
+    _try_other_arcs(nodes, heads, multiroot, losses)
+    cheapest = 0
+    for word, loss in enumerate(losses):
+        cheapest = word if loss < losses[cheapest] else cheapest
+    return losses[cheapest], cheapest
+
+
+@jit
+def _try_other_arcs(nodes: _Nodes, heads: Ints, multiroot: bool, losses: Floats) -> None:
+    """Lower each word's loss to that of a tree in which the node that it enters takes another arc.
+
+    The second best tree is one of those, and the new arc's head is not below the word.
     """
-    words = len(scores)
-    arcs, labels = _best_arcs(ranking)
-    rests, heads = np.full((words, words), -inf), np.empty(words, np.int64)
-    for child in range(words):
-        forced = arcs.copy()
-        for head in range(words):
-            forced[child] = -inf
-            forced[child, head] = 0.0
-            if arcs[child, head] > -inf and best_heads(forced, multiroot, heads):
-                rests[head, child] = 0.0
-                for word, above in enumerate(heads):
-                    if word != child:
-                        rests[head, child] += scores[above, word, labels[word, above]]
-    return rests
+    entering, _, source, parent, entry = nodes
+    root, is_below = len(heads), _descendants(heads)
+    for node in range(len(source)):
+        if source[node] < 0:
+            continue
+        word, taken, other = entry[node], entering[node, source[node]], -inf
+        for head in range(root + multiroot):
+            if head != source[node] and not is_below[word, head]:
+                other = max(other, entering[node, head])
+        losses[word] = min(losses[word], taken - other)
+        cycle = parent[node]
+        if cycle >= 0:  # its head could enter at this node instead
+            top = entry[cycle]
+            above = root if heads[top] == top else heads[top]
+            losses[top] = min(losses[top], entering[cycle, above] - (entering[node, above] - taken))
+
+
+@jit
+def _descendants(heads: Ints) -> NDArray[np.bool_]:
+    """Whether `[above, word]` is the word itself or an ancestor. The last word is the root."""
+    is_below = np.zeros((len(heads), len(heads) + 1), np.bool_)
+    for word in range(len(heads)):
+        above = word
+        while not is_below[above, word]:
+            is_below[above, word], above = True, heads[above]
+    return is_below
 
 
 @jit

@@ -32,7 +32,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "cont
 _step = partial(with_cache, partial(numba.njit, no_cfunc_wrapper=True, **_OPTIONS))
 
 # What `eliminate` computes, and from which `seconds`: log Z, from none; a tree's log-probability, from its marks;
-# the mean of a direction; the entropy, from none; and, with no gradient, the divergence from other scores.
+# the mean of a direction; the entropy, from none; and the divergence from other scores.
 OPERATIONS = "log_partition", "log_prob", "covariance", "entropy", "kl"
 _LOG_PARTITION, _LOG_PROB, _COVARIANCE, _ENTROPY, _KL = range(len(OPERATIONS))
 

@@ -12,25 +12,41 @@ def count_residues(weights: Ints, multiroot: bool, primes: list[int]) -> Floats:
     laplacian = np.diag(weights.sum(0) + roots * multiroot) - weights
     if not multiroot:
         laplacian[0] = roots
-    return np.array([_determinant(laplacian % prime, prime) for prime in primes], np.float64)
+    return _determinants(laplacian.astype(np.float64), np.array(primes))
 
 
 @jit
-def _determinant(matrix: Ints, prime: int) -> int:
-    determinant = 1
+def _determinants(matrix: Floats, primes: Ints) -> Floats:
+    residues = np.empty(len(primes))
+    for position, prime in enumerate(primes):
+        residues[position] = _determinant(matrix.copy(), prime)
+    return residues
+
+
+@jit
+def _determinant(matrix: Floats, prime: int) -> float:
+    """The prime is below 2**26, so float64 holds a product of residues exactly, and its loops vectorize."""
+    determinant = 1.0
     for column in range(len(matrix)):
-        row = column + int(matrix[column:, column].argmax())
-        pivot = matrix[row].copy()
-        if pivot[column] == 0:
-            return 0
-        matrix[row] = matrix[column]
-        determinant = determinant * (pivot[column] if row == column else prime - pivot[column]) % prime
-        inverse = _inverse(pivot[column], prime)
-        for below in matrix[column + 1 :]:
-            factor = prime - below[column] * inverse % prime
-            for entry in range(column + 1, len(matrix)):
-                below[entry] = (below[entry] + factor * pivot[entry]) % prime
+        row = column
+        while _reduced(matrix[row, column], prime) == 0:
+            if (row := row + 1) == len(matrix):
+                return 0.0
+        pivot = matrix[column, column:]
+        for entry in range(len(pivot)):  # adding a row, unlike a swap, keeps the sign
+            pivot[entry] = _reduced(pivot[entry] + (row != column) * matrix[row, column + entry], prime)
+        determinant, inverse = _reduced(determinant * pivot[0], prime), _inverse(int(pivot[0]) % prime, prime)
+        for row in range(column + 1, len(matrix)):
+            below = matrix[row, column:]
+            factor = _reduced(_reduced(below[0], prime) * inverse, prime)
+            for entry in range(len(below)):
+                below[entry] = _reduced(below[entry] - factor * pivot[entry], prime)
     return determinant
+
+
+@jit
+def _reduced(number: float, prime: int) -> float:
+    return number - np.rint(number * (1 / prime)) * prime  # type: ignore[no-any-return]
 
 
 @jit

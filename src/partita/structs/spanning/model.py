@@ -53,7 +53,7 @@ class NonProjectiveDependencyCRF(ArcDistribution):
     """A CRF over all the dependency trees on N words, in O(N^3 + N^2 L) time.
 
     The arguments and the compact form are those of `DependencyCRF`, but the root has one child by default.
-    `argmax` takes O(N^2) time, `topk(k)` O(k N^3) and `max_marginals` O(N^4).
+    `argmax` takes O(N^2) time, `topk(k)` O(k N^2) and `max_marginals` O(N^3).
 
     >>> scores = torch.zeros(3, 3)
     >>> scores[1, 2] = scores[2, 1] = 40.0  # a cycle, on which a determinant loses every digit

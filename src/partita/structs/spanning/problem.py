@@ -146,9 +146,9 @@ class SpanningProblem(Problem):
             )
         items, size, _, labels = arcs.shape
         choices = self._search(kind, count, extras).transpose(0, 1)
-        marks = arcs.new_zeros(()).expand(count, items, size * size * labels)
-        marks = marks.scatter(2, self._places(choices), (choices >= 0).to(arcs.dtype))
-        return self._like_scores(marks.masked_fill_(choices[..., :1] == UNDEFINED, nan), count)
+        blank = torch.where(choices[..., :1] == UNDEFINED, nan, arcs.new_zeros(()))
+        marks = blank.expand(count, items, size * size * labels)
+        return self._like_scores(marks.scatter(2, self._places(choices), blank + (choices >= 0)), count)
 
     @property
     def _arcs(self) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor
 from partita.engine.parallel import may_run_on
 from partita.structs.spanning import shortcut
 from partita.structs.spanning.problem import SpanningProblem
-from partita.structs.spanning.shortcut import Array
+from partita.structs.spanning.shortcut import Array, Curvature
 
 
 class QuickProblem(SpanningProblem):
@@ -20,7 +20,7 @@ class QuickProblem(SpanningProblem):
         if not (self._is_quick() if marks is None else self._is_quick(marks)):
             return super().log_partition(marks)
         if marks is None:
-            results = self._eliminate("log_partition", QuickProblem._covariance)
+            results = self._attached(self._eliminate("log_partition"), self._covariance)
             return self._completed(results[:1], lambda rest: [SpanningProblem.log_partition(rest)])[0]
         choices = shortcut.marked_trees(self._array(marks), self._length_array, self.multiroot)
         if choices is None:
@@ -30,22 +30,34 @@ class QuickProblem(SpanningProblem):
     def marginals(self) -> tuple[Tensor, Tensor]:
         if not self._is_quick():
             return super().marginals()
-        results = self._eliminate("log_partition", QuickProblem._covariance, wanted=True)
+        results = self._attached(self._eliminate("log_partition", wanted=True), self._covariance)
         log_z, marginals = self._completed(results, SpanningProblem.marginals)
         return log_z, marginals
 
     def entropy(self) -> Tensor:
         if not self._is_quick():
             return super().entropy()
-        results = self._eliminate("entropy", QuickProblem._entropy_curvature)
+        results = self._attached(self._eliminate("entropy"), self._curvature(SpanningProblem.entropy))
         return self._completed(results[:1], lambda rest: [SpanningProblem.entropy(rest)])[0]
 
     def kl(self, scores: Sequence[Tensor]) -> Tensor:
-        if _is_recorded(*self.scores, *scores) or not self._is_quick(*scores):
+        if not self._is_quick(*scores):
             return super().kl(scores)
-        results = self._eliminate("kl", None, self._array(scores[0]))
-        exact = self._completed(results, lambda rest, other: [SpanningProblem.kl(rest, [other])], *scores)
-        return exact[0]
+
+        def exact(problem: SpanningProblem, other: Tensor) -> Tensor:
+            return SpanningProblem.kl(problem, [other])
+
+        is_pair = _is_recorded(*scores)
+        results = self._eliminate("kl", self._array(scores[0]), wanted=is_pair)
+        if is_pair:
+            mine, theirs = (
+                p._eliminate("log_partition", wanted=True)[1] for p in (self, self.with_scores(scores))
+            )
+            results.append(theirs.sub_(mine).index_put_((results[0].isnan(),), mine.new_zeros(())))
+            results = self._attached(results, self._curvature(exact), *scores)
+        else:
+            results = self._attached(results, self._curvature(lambda problem: exact(problem, *scores)))
+        return self._completed(results[:1], lambda *rest: [exact(*rest)], *scores)[0]
 
     def log_prob_of_trees(self, marks: Tensor) -> Tensor | None:
         """In the scores' type, if each item's marks are one tree and the shortcut can vouch for them all."""
@@ -54,35 +66,30 @@ class QuickProblem(SpanningProblem):
         seconds = self._array(marks)
         if shortcut.marked_trees(seconds, self._length_array, self.multiroot) is None:
             return None
-        value = self._eliminate("log_prob", lambda problem, v: -problem._covariance(v), seconds)[0]
+        results = self._eliminate("log_prob", seconds)
+        value = self._attached(results, lambda *arguments: [-self._covariance(*arguments)[0]])[0]
         return None if _has_nan(value) else value.to(self.scores[0].dtype)
 
     def _is_quick(self, *others: Tensor) -> bool:
         return may_run_on(*others, *self.scores, *self.integers) and 0 not in self.batch
 
-    def _eliminate(
-        self,
-        operation: str,
-        curvature: Callable[[QuickProblem, Tensor], Tensor] | None,
-        seconds: Array | None = None,
-        wanted: bool = False,
-    ) -> Sequence[Tensor]:
-        """The values, then the gradient if it is wanted or recorded. `curvature` multiplies by the Hessian."""
-        scores, shape = self.scores[0], self._shape
-        is_recorded = _is_recorded(scores)
-        arguments = self._array(scores), seconds, self._length_array, wanted or is_recorded
+    def _eliminate(self, operation: str, seconds: Array | None = None, wanted: bool = False) -> list[Tensor]:
+        """The values, then the gradient if it is wanted or recorded."""
+        scores = self.scores[0]
+        arguments = self._array(scores), seconds, self._length_array, wanted or _is_recorded(scores)
         values, arrays = shortcut.eliminate(operation, self.multiroot, *arguments)
         value = torch.from_numpy(values.reshape(self.batch))
-        if not arrays.size:
-            return [value]
-        results = value, torch.from_numpy(arrays.reshape(shape))
-        if not is_recorded or curvature is None:
+        return [value, torch.from_numpy(arrays.reshape(self._shape))] if arrays.size else [value]
+
+    def _attached(self, results: list[Tensor], curvature: Curvature, *others: Tensor) -> list[Tensor]:
+        """A value and its gradients, in the scores and then in `others`, as part of autograd's graph."""
+        if not _is_recorded(*self.scores, *others):
             return results
-        return shortcut.WithGradient.apply(  # type: ignore[no-any-return]
-            scores if scores.shape == shape else scores.expand(shape),
-            results,
-            lambda scores, direction: curvature(self.with_scores([scores]), direction),
-        )
+        shape = self._shape
+        inputs = [
+            tensor if tensor.shape == shape else tensor.expand(shape) for tensor in (*self.scores, *others)
+        ]
+        return list(shortcut.WithGradients.apply(results, curvature, *inputs))
 
     def _completed(
         self, results: Sequence[Tensor], exact: Callable[..., Sequence[Tensor]], *others: Tensor
@@ -99,24 +106,29 @@ class QuickProblem(SpanningProblem):
             for result, better in zip(results, betters, strict=True)
         ]
 
-    def _covariance(self, direction: Tensor) -> Tensor:
-        """The Hessian of log Z times a direction."""
-        if not torch.is_grad_enabled() and self._is_quick(direction):
-            means, products = self._eliminate("covariance", None, self._array(direction), wanted=True)
+    def _covariance(self, scores: Sequence[Tensor], directions: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The curvature of log Z."""
+        problem, (direction,) = self.with_scores(scores), directions
+        if not torch.is_grad_enabled() and problem._is_quick(direction):
+            means, products = problem._eliminate("covariance", self._array(direction), wanted=True)
             if not direction[means.isnan()].any():
-                return products
-        return self._pulled_back(lambda: SpanningProblem.marginals(self)[1], direction)
+                return [products]
+        return self._curvature(SpanningProblem.log_partition)(scores, directions)
 
-    def _entropy_curvature(self, direction: Tensor) -> Tensor:
-        def gradient() -> Tensor:
-            return torch.autograd.grad(SpanningProblem.entropy(self).sum(), self.scores, create_graph=True)[0]
+    def _curvature(self, value: Callable[..., Tensor]) -> Curvature:
+        """Of `value(problem, *others)`, by differentiating it twice on the engine."""
 
-        return self._pulled_back(gradient, direction)
+        def curvature(scores: Sequence[Tensor], directions: Sequence[Tensor]) -> Sequence[Tensor]:
+            is_higher = torch.is_grad_enabled()
+            with torch.enable_grad():
+                own = [
+                    tensor.view_as(tensor).requires_grad_() for tensor in scores
+                ]  # one may derive from another
+                total = value(self.with_scores(own[:1]), *own[1:]).sum()
+                slopes = torch.autograd.grad(total, own, create_graph=True)
+                return torch.autograd.grad(slopes, own, directions, create_graph=is_higher)
 
-    def _pulled_back(self, array: Callable[[], Tensor], direction: Tensor) -> Tensor:
-        is_higher = torch.is_grad_enabled()
-        with torch.enable_grad():
-            return torch.autograd.grad(array(), self.scores, direction, create_graph=is_higher)[0]
+        return curvature
 
     @property
     def _shape(self) -> tuple[int, ...]:

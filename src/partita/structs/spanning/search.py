@@ -4,11 +4,11 @@ Scores are `(items, head, child, label)`. Trees come back as `(items, count, chi
 `head * labels + label`, or one of the codes below.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
-from math import inf, log2, nan
+from math import inf, isnan, log2, nan
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from torch import Tensor
 
 from partita import checks, devices, memory
 from partita.engine import exact, huge_masks
+from partita.engine.parallel import in_slices
+from partita.engine.portable.rules import UNIT
 from partita.engine.request import SWAMPING
 from partita.errors import ImpossibleError
 
@@ -25,6 +27,7 @@ ABSENT, UNDEFINED = -1, -2  # padding, or no such tree; an item with a NaN or +i
 _EXACT_BITS = 54  # a count beyond this has no exact float64
 _COPIES = 24  # of one item's scores, at most, that a search holds
 _BYTES_PER_CHOICE = 64  # the choice and its place in the heap of the k best
+_STEPS_IN_PYTHON = 1 << 16  # threads would only queue for the interpreter with items that take fewer
 
 Floats = NDArray[np.float64]
 
@@ -33,18 +36,18 @@ Floats = NDArray[np.float64]
 class _Item:
     number: int
     scores: Floats  # without the padding
+    largest: float  # the size of a score, but for -inf; NaN if one is NaN or +inf
     multiroot: bool
     extras: list[NDArray[Any]]
 
-    @property
-    def tamed(self) -> Floats:
+    def tamed(self) -> tuple[Floats, huge_masks.Reduction | None]:
         """Scores for the same trees in the same order, in which no huge mask rounds the others away."""
-        if np.abs(self.scores[self.scores > -inf]).max(initial=0) > SWAMPING / len(self.scores):
+        if self.largest > SWAMPING / len(self.scores):
             scores = torch.from_numpy(self.scores[None])
             for reduction in huge_masks.reductions([scores], len(self.scores)):
                 if not (reduced := reduction.apply(scores)).isnan().any():
-                    return reduced[0].numpy()
-        return self.scores
+                    return reduced[0].numpy(), reduction
+        return self.scores, None
 
 
 def search(
@@ -59,8 +62,9 @@ def search(
 def exact_counts(weights: Tensor, lengths: Tensor, multiroot: bool) -> list[int]:
     """Each item's total weight, where the scores are small whole numbers that are not negative."""
     counts = []
-    for item in _items([weights.detach(), lengths], multiroot):
-        if not np.isfinite(item.scores).all():
+    arrays = weights.numpy(force=True), lengths.numpy(force=True)
+    for item in (_item(arrays, multiroot, number) for number in range(len(weights))):
+        if isnan(item.largest):
             raise ValueError(
                 f"an exact count needs scores without NaN or +inf, but item {item.number} has one"
             )
@@ -69,25 +73,33 @@ def exact_counts(weights: Tensor, lengths: Tensor, multiroot: bool) -> list[int]
     return counts
 
 
-def _items(tensors: Sequence[Tensor], multiroot: bool) -> Iterator[_Item]:
-    scores, lengths, *extras = (tensor.numpy(force=True) for tensor in tensors)
-    for number, length in enumerate(lengths.tolist()):
-        live = np.array(scores[number, :length, :length], np.float64, order="C")
-        yield _Item(number, live, multiroot, [extra[number] for extra in extras])
+def _item(arrays: Sequence[NDArray[Any]], multiroot: bool, number: int) -> _Item:
+    scores, length, *extras = [array[number] for array in arrays]
+    live, largest = algorithms("arborescences").live_scores(np.ascontiguousarray(scores), length)
+    return _Item(number, live, largest, multiroot, extras)
 
 
 def _execute(tensors: Sequence[Tensor], kind: str, multiroot: bool, count: int) -> Tensor:
     items, size, _, labels = tensors[0].shape
-    copies = _COPIES + items * (kind == "max_marginals")
+    copies = _COPIES * min(items, torch.get_num_threads()) + items * (kind == "max_marginals")
     work = f"a search for {count:,} trees over {size:,} words"
     memory.require(8 * copies * size * size * labels + _BYTES_PER_CHOICE * count * items * size, work)
     results = _empty(tensors, kind, multiroot, count, "cpu")
-    results.fill_(-inf if results.is_floating_point() else ABSENT)
-    for item, result in zip(_items(tensors, multiroot), results.numpy(), strict=True):
-        if not item.scores.max() < inf:
-            result[...] = nan if results.is_floating_point() else UNDEFINED
-        elif count:
-            _SEARCHES[kind](item, result)
+    arrays, outputs = [tensor.numpy(force=True) for tensor in tensors], results.numpy()
+    blank, undefined = (-inf, nan) if results.is_floating_point() else (ABSENT, UNDEFINED)
+    outputs.fill(blank)
+
+    def run(part: slice) -> None:
+        for number in range(items)[part]:
+            if isnan((item := _item(arrays, multiroot, number)).largest):
+                outputs[number] = undefined
+            elif count:
+                _SEARCHES[kind](item, outputs[number])
+
+    steps = size * size * (labels + (size if kind == "max_marginals" else 8 * count))
+    in_slices(run, items, steps * (steps > _STEPS_IN_PYTHON))
+    if kind in ("best", "sample") and count and (missing := np.flatnonzero(outputs[:, 0, 0] == ABSENT)).size:
+        raise ImpossibleError.of_item(missing[0])
     return devices.moved(results, tensors[0].device)
 
 
@@ -97,33 +109,34 @@ def algorithms(name: str) -> Any:
     return import_module(f"partita.algorithms.{name}")
 
 
-def _best_if_any(item: _Item, trees: NDArray[np.int64]) -> None:
-    found = trees[:, : len(item.scores)].copy()
-    algorithms("arborescences").best_trees(item.tamed, item.multiroot, found)
-    trees[:, : len(item.scores)] = found
-
-
 def _best(item: _Item, trees: NDArray[np.int64]) -> None:
-    _best_if_any(item, trees)
-    if trees[0, 0] == ABSENT:
-        raise ImpossibleError.of_item(item.number)
+    words, (scores, _) = len(item.scores), item.tamed()
+    if len(trees) == 1:
+        algorithms("arborescences").best_tree(scores, item.multiroot, trees[0, :words])
+    else:
+        found = trees[:, :words].copy()
+        algorithms("arborescences").best_trees(scores, item.multiroot, found)
+        trees[:, :words] = found
 
 
 def _sample(item: _Item, trees: NDArray[np.int64]) -> None:
     """It takes a seed and, with one root, the chance of each word to be its child."""
     _best(item, trees[:1])
+    if trees[0, 0] == ABSENT:
+        return
     words, random = len(item.scores), np.random.default_rng(item.extras[0])
     top_chances = np.empty(0) if item.multiroot else item.extras[1][:words].astype(np.float64)
-    drawn, patience = trees[:, :words].copy(), words**3 // 8 + 8 * words
-    algorithms("random_trees").random_trees(item.tamed, top_chances, patience, random, drawn)
+    drawn, patience = trees[:, :words].copy(), words**3 // 128 + words**2 + 8 * words
+    algorithms("walks").random_trees(item.tamed()[0], top_chances, patience, random, drawn)
     trees[:, :words] = drawn
 
 
 def _max_marginals(item: _Item, best: Floats) -> None:
-    words = len(item.scores)
-    rests = algorithms("arborescences").best_completions(item.tamed, item.scores, item.multiroot)
+    words, (scores, reduction) = len(item.scores), item.tamed()
+    rests = algorithms("walks").best_completions(scores / UNIT, item.multiroot)
     with np.errstate(over="ignore"):
-        best[:words, :words] = rests[..., None] + item.scores
+        totals = rests[..., None] * UNIT + scores
+    best[:words, :words] = reduction.restore(torch.from_numpy(totals), 2).numpy() if reduction else totals
 
 
 def _count(item: _Item, count: Floats) -> None:
@@ -141,8 +154,8 @@ def _total(weights: NDArray[Any], multiroot: bool, bits: float) -> int:
 
 
 _SEARCHES: dict[str, Callable[[_Item, Any], None]] = {
-    "best_if_any": _best_if_any,
-    "best": _best,
+    "best_if_any": _best,
+    "best": _best,  # and, like the next, raises if an item has no tree
     "sample": _sample,
     "max_marginals": _max_marginals,
     "count": _count,

@@ -1,6 +1,8 @@
 """The elimination in plain float64 on a CPU. An item whose weights range too widely for that comes out as NaN."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,9 @@ from partita.engine.parallel import in_slices
 from partita.structs.spanning.search import ABSENT, algorithms
 
 Array = NDArray[Any]
+Curvature = Callable[
+    [Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]
+]  # the Hessian at scores, times directions
 
 
 def marked_trees(marks: Array, lengths: Array, multiroot: bool) -> Array | None:
@@ -39,28 +44,28 @@ def require(items: int, size: int, labels: int) -> None:
     memory.require(8 * size * size * (3 * items * labels + threads * (4 * labels + 8)), "a batch of trees")
 
 
-class WithGradient(torch.autograd.Function):
-    """Attaches a known value and gradient to the scores. `curvature(scores, v)` is the Hessian times `v`."""
+class WithGradients(torch.autograd.Function):
+    """Attaches to some scores their known `results`: a value, and then its gradient in each."""
 
     @staticmethod
     def forward(
-        ctx: Any,
-        scores: Tensor,
-        results: tuple[Tensor, Tensor],
-        curvature: Callable[[Tensor, Tensor], Tensor],
-    ) -> tuple[Tensor, Tensor]:
-        ctx.curvature = curvature
-        ctx.save_for_backward(scores, results[1])
+        ctx: Any, results: Sequence[Tensor], curvature: Curvature, *scores: Tensor
+    ) -> tuple[Tensor, ...]:
+        ctx.curvature, ctx.inputs = curvature, len(scores)
+        ctx.save_for_backward(*scores, *results[1:])
         ctx.set_materialize_grads(False)
-        return results
+        return tuple(results)
 
     @staticmethod
-    def backward(ctx: Any, to_value: Tensor | None, to_slopes: Tensor | None) -> tuple[Any, None, None]:
-        scores, slopes = ctx.saved_tensors
-        gradients = []
+    def backward(ctx: Any, to_value: Tensor | None, *to_slopes: Tensor | None) -> tuple[Tensor | None, ...]:
+        saved = ctx.saved_tensors
+        scores, slopes, parts = saved[: ctx.inputs], saved[ctx.inputs :], []
         if to_value is not None:
-            per_item = to_value.shape + (1,) * (slopes.dim() - to_value.dim())
-            gradients.append(to_value.to(slopes.dtype).reshape(per_item) * slopes)
-        if to_slopes is not None:
-            gradients.append(ctx.curvature(scores, to_slopes.to_dense()))
-        return sum(gradients[1:], gradients[0]) if gradients else None, None, None
+            per_item = to_value.shape + (1,) * (slopes[0].dim() - to_value.dim())
+            parts.append([to_value.to(slope.dtype).reshape(per_item) * slope for slope in slopes])
+        if any(direction is not None for direction in to_slopes):
+            pairs = zip(to_slopes, slopes, strict=True)
+            parts.append(
+                ctx.curvature(scores, [torch.zeros_like(s) if d is None else d.to_dense() for d, s in pairs])
+            )
+        return None, None, *([reduce(add, own) for own in zip(*parts, strict=True)] or [None] * ctx.inputs)
