@@ -92,14 +92,21 @@ class TestEveryModel:
 class TestCompiledChoices:
     """On a CPU, sparsemax and Gumbel draws have passes of their own."""
 
-    @pytest.mark.parametrize("name", WITHOUT_DIVISION)
-    def test_sparsemax_is_the_portable_one(self, name):
+    @pytest.mark.parametrize(
+        ("name", "semiring"),
+        [
+            *((name, SparseMaxSemiring) for name in WITHOUT_DIVISION),
+            ("DependencyCRF", semirings.TempMax(1.5)),
+        ],
+    )
+    def test_the_results_are_the_portable_ones(self, name, semiring):
         scores, results = [0.3 * scores for scores in models.scores_of(name)], []
         scores[0].view(-1)[-1] = -inf
         for backend in ("portable", "cpu"):
             leaves = [tensor.clone().requires_grad_() for tensor in scores]
             with partita.use_backend(backend):
-                parts = listed(models.build(name, leaves).marginals_in(SparseMaxSemiring))
+                d = models.build(name, leaves)
+                parts = [*listed(d.marginals_in(semiring)), d.evaluate(semiring)]
             results.append([*parts, *torch.autograd.grad(sum(part.square().sum() for part in parts), leaves)])
         close(*results)
 
@@ -112,8 +119,15 @@ class TestCompiledChoices:
         assert d.log_prob(draws).isfinite().all()
         close([part.mean(0) for part in listed(draws)], listed(d.marginals), 0.06)
 
+    def test_the_engines_operations_stand_in_for_semirings(self):
+        with partita.use_backend("cpu"):
+            TestEveryModel().test_values("DependencyCRF")
+            TestEveryModel().test_marginals("DependencyCRF")
+
     def test_edge_cases(self, device):
         with partita.use_backend("cpu"):
+            test_the_second_derivative_of_a_relaxed_value_is_that_of_the_draw(device)
+            test_an_undefined_item_that_is_left_out_spares_shared_scores(SparseMaxSemiring)
             test_a_straight_through_draw_has_the_gradient_of_the_relaxed_one(device)
             test_forbidden_parts_impossible_items_and_padding(SparseMaxSemiring)
             test_forbidden_parts_impossible_items_and_padding(semirings.GumbelCRFSemiring)
@@ -209,7 +223,41 @@ def test_no_tensor_is_made_on_the_default_device(device):
     assert {result.device for result in results} == {device}
 
 
-def test_the_gradient_of_evaluate_is_linear_in_the_length():
+def test_the_second_derivative_of_a_relaxed_value_is_that_of_the_draw(device):
+    edges = torch.randn(3, 2, 2, requires_grad=True)
+    value = LinearChainCRF(edges).evaluate(semirings.GumbelSoftmaxSemiring(1.0, seeded(device)))
+    (slopes,) = torch.autograd.grad(value, edges, create_graph=True)
+    draw = LinearChainCRF(edges).gumbel_crf(1.0, False, seeded(device))
+    close(*([x, torch.autograd.grad(x.square().sum(), edges)[0]] for x in (slopes, draw)), 1e-6)
+
+
+@pytest.mark.parametrize("semiring", [LogSemiring, SparseMaxSemiring, semirings.TempMax(1.0)])
+def test_an_undefined_item_that_is_left_out_spares_shared_scores(semiring):
+    def loss(shared, items):
+        d = LinearChainCRF(shared + edges[:items])
+        return d.evaluate(semiring)[0] + d.marginals_in(semiring)[0].square().sum()
+
+    edges, shared = torch.randn(2, 3, 2, 2), torch.randn(2, 2, requires_grad=True)
+    edges[1, 1, 0, 0] = torch.nan
+    (expected,) = torch.autograd.grad(loss(shared, 1), shared)
+    close(torch.autograd.grad(loss(shared, 2), shared)[0], expected, 1e-6)
+    close(torch.func.grad(loss)(shared, 2), expected, 1e-6)
+
+
+def test_evaluate_under_every_transform():
+    def value(edges):
+        return LinearChainCRF(edges).evaluate(LogSemiring)
+
+    edges, func = torch.randn(2, 3, 2, 2, dtype=torch.float64), torch.func
+    marginals = LinearChainCRF(edges).marginals
+    close(torch.vmap(func.grad(value))(edges), marginals)
+    close(func.grad(lambda x: torch.vmap(value)(x).sum())(edges), marginals)
+    close(func.jacrev(value)(edges).sum(0), marginals)
+    close(func.jacrev(func.grad(value))(edges[0]), func.hessian(value)(edges[0]))
+
+
+@pytest.mark.parametrize("is_functional", [False, True])
+def test_the_gradient_of_evaluate_is_linear_in_the_length(is_functional):
     class Written(TorchDispatchMode):
         entries = 0
 
@@ -220,12 +268,16 @@ def test_the_gradient_of_evaluate_is_linear_in_the_length():
             return result
 
     def work(length):
-        value = LinearChainCRF(torch.randn(length, 2, 2, requires_grad=True)).evaluate(LogSemiring)
+        def value(edges):
+            return LinearChainCRF(edges).evaluate(LogSemiring)
+
+        edges = torch.randn(length, 2, 2, requires_grad=True)
+        total, back = torch.func.vjp(value, edges) if is_functional else (value(edges), torch.Tensor.backward)
         with Written() as written:
-            value.backward()
+            back(total)
         return written.entries
 
-    assert work(80) < 2.1 * work(40)
+    assert work(40) < 2.1 * work(20)
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,8 @@ from torch.distributions import Distribution, register_kl
 from partita import checks
 from partita.checks import is_eager
 from partita.devices import moved, waits_once
-from partita.engine import Problem
+from partita.engine import Problem, evaluation
 from partita.engine.constants import are_constant
-from partita.engine.derivatives import derivatives
 from partita.semirings import GumbelCRFSemiring, GumbelSoftmaxSemiring, Semiring
 from partita.semirings.base import instance
 
@@ -172,11 +171,8 @@ class StructuredDistribution(Distribution):
         semiring = instance(semiring)
         if second is not None and not semiring.is_paired:
             raise ValueError(f"second is only for paired semirings, and {type(semiring).__name__} is not one")
-        value: Tensor = (
-            _untraced(self._evaluate_pairs)(semiring, second)
-            if semiring.is_paired
-            else _untraced(self._evaluate)(semiring)
-        )
+        problem, seconds = self._paired(second) if semiring.is_paired else (self._problem, ())
+        value: Tensor = _untraced(evaluation.value)(problem, semiring, seconds, self._in_problem)
         return value.to(dtype=self._dtype) if value.is_floating_point() else value
 
     def marginals_in(self, semiring: Semiring | type[Semiring]) -> Tensor:
@@ -211,17 +207,17 @@ class StructuredDistribution(Distribution):
     def _evaluate(self, semiring: Semiring) -> Tensor:
         return self._problem.evaluate(semiring)
 
-    def _evaluate_pairs(self, semiring: Semiring, second: Self | Tensor | None) -> Tensor:
+    def _paired(self, second: Self | Tensor | None) -> tuple[Problem, Sequence[Tensor]]:
+        """The problem, and the second numbers of each of its inputs."""
         if second is None or isinstance(second, StructuredDistribution):
-            problem, seconds = self._beside(self if second is None else second)
-            return problem.evaluate(semiring, seconds)
+            return self._beside(self if second is None else second)
         values, batch = self._like_event("second", second)
         zeros = [scores.new_zeros(()).expand_as(scores) for scores in self._problem.scores[1:]]
-        return self._problem.expand(batch).evaluate(semiring, [values, *zeros])
+        return self._problem.expand(batch), [values, *zeros]
 
     def _slopes(self, semiring: Semiring | type[Semiring], inputs: int) -> Sequence[Tensor]:
         """`marginals_in` for so many of the problem's first inputs."""
-        slopes: Sequence[Tensor] = _untraced(derivatives)(
+        slopes: Sequence[Tensor] = _untraced(evaluation.derivatives)(
             self._problem, instance(semiring), inputs, self._in_problem
         )
         return slopes

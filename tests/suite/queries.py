@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.distributions import kl_divergence
 
+import partita
 from partita.semirings import LogSemiring, MaxSemiring, Semiring, StdSemiring
 from suite.oracle import QUERIES, Model, close
 
@@ -160,4 +161,6 @@ class Queries(Model):
         moments = [torch.stack([(o.totals**power).sum() for power in range(3)]) for o in self.oracles(scores)]
         close(d.evaluate(SumAndSquare), torch.stack(moments))
         weights = self.build([score.exp() for score in scores], self.lengths)
-        close(weights.evaluate(StdSemiring), d.log_partition.exp())
+        with partita.use_backend("portable"):  # which compiles nothing
+            total = weights.evaluate(StdSemiring)
+        close(total, d.log_partition.exp())

@@ -15,11 +15,27 @@ from partita.jit import jit
 # `r` for which the Jacobian of the choice is `diag(r) - outer(r, r) / sum(r)`.
 _CHOSEN, _SLOPE, _RESPONSE = range(3)
 
+# Sparsemax; the maximum, with a softmax for its choice; a Gumbel softmax; a draw with that softmax's derivative.
+KINDS = "sparse", "softened", "relaxed", "hard"
+_SPARSE, _SOFTENED, _RELAXED, _HARD = range(len(KINDS))
+
+
+@jit
+def expanded(firsts: Ints, strides: Ints, counts: Ints, runs: Ints, terms: int) -> Ints:
+    """The `operands` of some runs of terms, in each of which they lie at even strides."""
+    operands, term = np.empty((terms, 2), np.int64), 0
+    for run in runs:
+        for step in range(counts[run]):
+            operands[term, 0] = firsts[run, 0] + step * strides[run, 0]
+            operands[term, 1] = firsts[run, 1] + step * strides[run, 1]
+            term += 1
+    return operands
+
 
 @jit
 def choose(
     circuit: tuple[int, Ints, Ints, Ints],
-    rule: tuple[float, bool],
+    rule: tuple[int, float],
     items: Ints,
     scores: Floats,
     noise: Floats,
@@ -29,7 +45,7 @@ def choose(
 ) -> None:
     """Fill in the items' totals, and how much each input is used or, given `directions`, the gradient of their dot.
 
-    `rule` is the temperature and hardness of Gumbel choices, with `noise` for each term. With no noise it is sparsemax.
+    `rule` is one of the `KINDS` of choice, and its temperature. The last two kinds have `noise` for each term.
     """
     size, outs, starts, operands = circuit
     root = scores.shape[1]
@@ -51,8 +67,8 @@ def choose(
                     shares[_CHOSEN, term] = shares[_SLOPE, term] = top > -inf
                     shares[_RESPONSE, term] = 0.0
                 cells[out] = top
-            elif noise.size:
-                cells[out] = top + _gumbel(terms, top, start, stop, noise[item], rule, shares)
+            elif rule[0] != _SPARSE:
+                cells[out] = top + _softmax(terms, top, start, stop, noise[item], rule, shares)
             else:
                 cells[out] = top + _sparsemax(terms, top, start, stop, shares)
         totals[item] = cells[root]
@@ -92,25 +108,27 @@ def _sparsemax(terms: Floats, top: float, start: int, stop: int, shares: Floats)
 
 
 @jit
-def _gumbel(
-    terms: Floats, top: float, start: int, stop: int, noise: Floats, rule: tuple[float, bool], shares: Floats
+def _softmax(
+    terms: Floats, top: float, start: int, stop: int, noise: Floats, rule: tuple[int, float], shares: Floats
 ) -> float:
-    """It gives the log of the sum, less `top`."""
-    temperature, is_hard = rule
+    """It gives the sum less `top`."""
+    kind, temperature = rule
     best, highest = start, -inf
     for term in range(start, stop):
-        noisy = terms[term] - top + noise[term]
+        shares[_RESPONSE, term] = noisy = terms[term] - top + (0.0 if kind == _SOFTENED else noise[term])
         best, highest = (term, noisy) if noisy > highest else (best, highest)
     total = relaxed_total = 0.0
+    coldness = 1 / temperature
     for term in range(start, stop):
-        shares[_SLOPE, term] = exp(terms[term] - top)
-        shares[_RESPONSE, term] = exp((terms[term] - top + noise[term] - highest) / temperature)
-        total, relaxed_total = total + shares[_SLOPE, term], relaxed_total + shares[_RESPONSE, term]
+        gap = shares[_RESPONSE, term] - highest
+        shares[_SLOPE, term] = slope = 1.0 * (term == best) if kind == _SOFTENED else exp(terms[term] - top)
+        shares[_RESPONSE, term] = weight = exp(gap * coldness) if gap > -inf else 0.0
+        total, relaxed_total = total + slope, relaxed_total + weight
     for term in range(start, stop):
-        relaxed = shares[_RESPONSE, term] / relaxed_total
-        shares[_CHOSEN, term] = 1.0 * (term == best) if is_hard else relaxed
-        shares[_SLOPE, term] /= total
-        shares[_RESPONSE, term] = relaxed / temperature
+        relaxed = shares[_RESPONSE, term] * (1 / relaxed_total)
+        shares[_CHOSEN, term] = 1.0 * (term == best) if kind == _HARD else relaxed
+        shares[_SLOPE, term] *= 1 / total
+        shares[_RESPONSE, term] = relaxed * coldness
     return log(total)
 
 

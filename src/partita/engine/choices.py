@@ -1,27 +1,43 @@
-"""Sparsemax marginals and Gumbel draws on a CPU, by compiled passes over each item's flat circuit."""
+"""Sparsemax marginals, softened maxima and Gumbel draws on a CPU, by compiled passes over each item's flat circuit."""
 
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from partita import checks, memory
+from partita import checks, memory, modes
 from partita.engine.parallel import in_slices, may_run_on
 from partita.engine.portable.unrolling import Circuit, circuits
 from partita.engine.problem import Problem
 from partita.engine.request import Array, Request
-from partita.semirings import GumbelCRFSemiring, GumbelSoftmaxSemiring, Semiring, SparseMaxSemiring
+from partita.semirings import (
+    GumbelCRFSemiring,
+    GumbelSoftmaxSemiring,
+    SampledSemiring,
+    Semiring,
+    SparseMaxSemiring,
+    TempMax,
+)
 
 Slopes = Callable[[Problem], Sequence[Tensor]]
+
+# For each semiring, a kind of choice in `algorithms.choices`, and its temperature.
+RULES: dict[type[Semiring], Callable[[Any], tuple[str, float]]] = {
+    SparseMaxSemiring: lambda _: ("sparse", 1.0),
+    TempMax: lambda semiring: ("softened", 1 / semiring.alpha),
+    GumbelSoftmaxSemiring: lambda semiring: ("relaxed", semiring.temperature),
+    GumbelCRFSemiring: lambda semiring: ("hard", semiring.temperature),
+    SampledSemiring: lambda _: ("hard", inf),
+}
 
 
 def applies(problem: Problem, semiring: Semiring) -> bool:
     return (
-        type(semiring) in (SparseMaxSemiring, GumbelCRFSemiring, GumbelSoftmaxSemiring)
+        type(semiring) in RULES
         and not problem.program.divides
         and may_run_on(*problem.scores, *problem.integers)
         and 0 not in problem.batch
@@ -53,24 +69,24 @@ class _Passes:
     """The circuits and their noise, which a derivative must see again."""
 
     def __init__(self, request: Request, semiring: Semiring) -> None:
-        self._circuits, self._rule, self._noise = circuits(request), (1.0, False), np.empty((0, 0))
-        self.is_random = isinstance(semiring, GumbelSoftmaxSemiring)
-        if isinstance(semiring, GumbelSoftmaxSemiring):
+        kind, temperature = RULES[type(semiring)](semiring)
+        self._algorithm = import_module("partita.algorithms.choices")  # importing Numba is slow
+        self._circuits, self._rule = circuits(request), (self._algorithm.KINDS.index(kind), temperature)
+        self.is_random, self._noise = isinstance(semiring, SampledSemiring), np.empty((request.items, 0))
+        if isinstance(semiring, SampledSemiring):
             terms = max(len(circuit.operands) for circuit, _ in self._circuits)
             memory.require(8 * request.items * terms, request)
-            self._rule = semiring.temperature, isinstance(semiring, GumbelCRFSemiring)
             self._noise = semiring.noise((request.items, terms), request.scores[0].device).numpy()
 
     def run(self, scores: Tensor, directions: Tensor | None = None) -> tuple[Tensor, Tensor]:
         given = scores[:0] if directions is None else directions
         inputs, seconds = (tensor.contiguous().numpy(force=True) for tensor in (scores, given))
         totals, results = np.empty(len(inputs)), np.empty_like(inputs)
-        choose = import_module("partita.algorithms.choices").choose  # importing Numba is slow
 
         def run_on(circuit: Circuit, items: Array) -> None:
             arrays = inputs, self._noise, seconds, totals, results
             in_slices(
-                lambda part: choose(tuple(circuit), self._rule, items[part], *arrays),
+                lambda part: self._algorithm.choose(tuple(circuit), self._rule, items[part], *arrays),
                 len(items),
                 16 * len(circuit.operands),
             )
@@ -90,14 +106,17 @@ class _Uses(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         ctx.passes, ctx.again = passes, again
         ctx.save_for_backward(scores)
+        ctx.set_materialize_grads(False)
         totals, slopes = passes.run(scores)
         ctx.mark_non_differentiable(totals)
         return totals, slopes
 
     @staticmethod
-    def backward(ctx: Any, _: Tensor, to_slopes: Tensor) -> tuple[Tensor, None, None]:
+    def backward(ctx: Any, _: Tensor, to_slopes: Tensor | None) -> tuple[Tensor | None, None, None]:
+        if to_slopes is None:
+            return None, None, None
         (scores,), is_higher = ctx.saved_tensors, torch.is_grad_enabled()
-        is_batched = torch._C._functorch.is_legacy_batchedtensor(to_slopes) or not checks.is_eager(to_slopes)
+        is_batched = modes.is_batched_gradient(to_slopes) or not checks.is_eager(to_slopes)
         if (is_higher or is_batched) and not ctx.passes.is_random:
             with torch.enable_grad():
                 (gradient,) = torch.autograd.grad(

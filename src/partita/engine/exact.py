@@ -1,6 +1,7 @@
 """Exact integers of any size, rebuilt from their residues modulo many primes."""
 
 from collections.abc import Sequence
+from functools import cache
 from math import isqrt
 from typing import Any
 
@@ -16,10 +17,17 @@ def primes_for(bits: float) -> list[int]:
     window = 32 * count + 1024  # about one in 18 numbers is prime here
     if window > _LIMIT // 2:
         raise ValueError(f"an exact value of {bits:.0f} bits is past the limit of {25 * _LIMIT // 64} bits")
+    primes: list[int] = _last_primes(1 << (window - 1).bit_length())[-count:].tolist()
+    return primes
+
+
+@cache
+def _last_primes(window: int) -> NDArray[np.int64]:
+    """Those among so many numbers below the limit."""
     low, is_prime = _LIMIT - window, np.ones(window, bool)
     for divisor in (2, *range(3, isqrt(_LIMIT) + 1, 2)):
         is_prime[-low % divisor :: divisor] = False
-    return [low + int(offset) for offset in np.flatnonzero(is_prime)[-count:]]
+    return low + np.flatnonzero(is_prime)
 
 
 def from_residues(residues: NDArray[np.float64], primes: Sequence[int]) -> list[int]:

@@ -4,25 +4,49 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from partita import checks, devices
+from partita import checks, devices, modes
+from partita.backends import backend
 from partita.engine import autograd, exact, huge_masks, pooling, portable
 from partita.engine.layout import flat
 from partita.engine.program import Program
 from partita.engine.request import SWAMPING, Operation, Request
 from partita.semirings import (
+    CountSemiring,
     CrossEntropySemiring,
     EntropySemiring,
     ExpectationSemiring,
     KLDivergenceSemiring,
+    KMaxSemiring,
+    LogSemiring,
+    MaxSemiring,
     Semiring,
+    StdSemiring,
 )
 
-DIVERGENCES = CrossEntropySemiring, KLDivergenceSemiring
+_DIVERGENCES = CrossEntropySemiring, KLDivergenceSemiring
+
+# The semirings that the engine has an operation for, which is far faster than following their own methods.
+OPERATIONS: dict[type[Semiring], Callable[[Problem, Any, Sequence[Tensor]], Tensor]] = {
+    LogSemiring: lambda problem, *_: problem.log_partition(),
+    StdSemiring: lambda problem, *_: problem.signed_value(),
+    CountSemiring: lambda problem, *_: problem.count(),
+    MaxSemiring: lambda problem, *_: problem.best_scores(1)[0],
+    KMaxSemiring: lambda problem, semiring, _: problem.best_scores(semiring.k).movedim(0, -1),
+    EntropySemiring: lambda problem, *_: problem.entropy(),
+    ExpectationSemiring: lambda problem, _, values: problem.mean(values),
+    KLDivergenceSemiring: lambda problem, _, others: problem.kl(others),
+    CrossEntropySemiring: lambda problem, _, others: problem.kl(others) + problem.entropy(),
+}
+
+
+def prefers_operations() -> bool:
+    """Whether `evaluate` uses the `OPERATIONS`. They have no forward mode."""
+    return backend.get() != "portable" and not modes.is_forward_mode()
 
 
 class Problem:
@@ -175,12 +199,19 @@ class Problem:
         return exact.from_residues(residues.flatten().view(len(primes), -1).numpy(force=True), primes)
 
     def evaluate(self, semiring: Semiring, seconds: Sequence[Tensor] = ()) -> Tensor:
-        """The value in any semiring, on the portable back end. A paired one takes a second tensor per input."""
-        if type(semiring) in DIVERGENCES and self._may_be_swamped(*self.scores, *seconds):
-            return self._divergence(semiring, seconds)
+        """The value in any semiring. A paired one takes a second tensor per input."""
+        is_swamped = type(semiring) in _DIVERGENCES and self._may_be_swamped(*self.scores, *seconds)
+        if type(semiring) in OPERATIONS and (is_swamped or prefers_operations()):
+            return OPERATIONS[type(semiring)](self, semiring, seconds)
         problem = self.tamed() if type(semiring) in (EntropySemiring, ExpectationSemiring) else self
         value = portable.evaluate(problem._request(), semiring, self._like_inputs(seconds))
         return value.reshape(self.batch + value.shape[1:])
+
+    def mean(self, values: Sequence[Tensor]) -> Tensor:
+        """Of the sum over a derivation's parts of `values`, with a tensor for each input."""
+        dtype = torch.promote_types(self.scores[0].dtype, values[0].dtype)
+        problem = self.with_scores([scores.to(dtype) for scores in self.scores])
+        return problem._run("covariance", [tensor.to(dtype) for tensor in values])[0]
 
     def tamed(self) -> Problem:
         """The same distribution, with smaller masks in the items where huge ones would round the rest away."""
@@ -208,10 +239,6 @@ class Problem:
             return False
         limit = SWAMPING / max(self._request().degree, 1)
         return any(t.numel() and t.detach().nan_to_num(0, 0, 0).abs_().max() > limit for t in tensors)
-
-    def _divergence(self, semiring: Semiring, seconds: Sequence[Tensor]) -> Tensor:
-        """One of `DIVERGENCES`, by the engine's own operations."""
-        return self.kl(seconds) + (self.entropy() if type(semiring) is CrossEntropySemiring else 0)
 
     def _request(self) -> Request:
         """The checked tensors, as for the plain value."""

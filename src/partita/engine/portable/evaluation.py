@@ -7,9 +7,10 @@ from math import prod
 import torch
 from torch import Tensor
 
-from partita import checks, memory
+from partita import checks, memory, modes
 from partita.engine.portable.chart import Chart
 from partita.engine.portable.grid import Grid, Rows
+from partita.engine.portable.isolation import isolated, may_be_differentiated
 from partita.engine.portable.tape import Tape
 from partita.engine.program import Cell, Group
 from partita.engine.request import Request
@@ -18,14 +19,17 @@ from partita.semirings import Semiring
 
 def evaluate(request: Request, semiring: Semiring, seconds: Sequence[Tensor] = ()) -> Tensor:
     """A paired semiring takes `seconds`, with a tensor for each input."""
-    tensors = (*request.scores, *seconds)
-    is_taped = torch.is_grad_enabled() and checks.is_eager(*tensors) and any(t.requires_grad for t in tensors)
+    return isolated(lambda *tensors: [_evaluate(request, semiring, tensors)], [*request.scores, *seconds])[0]
+
+
+def _evaluate(request: Request, semiring: Semiring, tensors: Sequence[Tensor]) -> Tensor:
+    is_taped = may_be_differentiated(*tensors) and (modes.is_transformed() or checks.is_eager(*tensors))
     readers = [_reader(request, tensor, is_taped) for tensor in tensors]
 
     def leaf(grid: Grid, cell: Cell) -> Tensor:
         own = readers[request.program.inputs.index(cell.table) :: len(request.scores)]
         entries = [read(grid, cell) for read in own]
-        return semiring.convert(torch.stack(entries, -1) if seconds else entries[0])
+        return semiring.convert(torch.stack(entries, -1) if len(entries) > 1 else entries[0])
 
     chart = (_TapedChart if is_taped else _ValueChart)(request, semiring, leaf)
     if not request.items:
@@ -34,7 +38,7 @@ def evaluate(request: Request, semiring: Semiring, seconds: Sequence[Tensor] = (
 
 
 def _reader(request: Request, tensor: Tensor, is_taped: bool) -> Callable[[Grid, Cell], Tensor]:
-    if not (is_taped and tensor.requires_grad):
+    if not (is_taped and may_be_differentiated(tensor)):
         return lambda grid, cell: grid.entries(tensor, cell)
     memory.require(16 * tensor.numel(), request, tensor.device)
     tape = Tape(tensor.double().flatten())

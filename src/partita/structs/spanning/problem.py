@@ -8,11 +8,13 @@ from torch import Tensor
 
 from partita import checks, memory
 from partita.engine import Problem
-from partita.engine.problem import DIVERGENCES
-from partita.semirings import CountSemiring, KMaxSemiring, MaxSemiring, Semiring, StdSemiring
+from partita.engine.problem import OPERATIONS
+from partita.semirings import ExpectationSemiring, Semiring, StdSemiring
 from partita.structs import compact
 from partita.structs.spanning.order import Order, TopLast
 from partita.structs.spanning.search import ABSENT, UNDEFINED, exact_counts, search
+
+_ON_THE_ENGINE = StdSemiring, ExpectationSemiring  # which must first put the words in order
 
 
 class SpanningProblem(Problem):
@@ -72,14 +74,8 @@ class SpanningProblem(Problem):
         return exact_counts(self._arcs, self._lengths, self.multiroot)
 
     def evaluate(self, semiring: Semiring, seconds: Sequence[Tensor] = ()) -> Tensor:
-        if type(semiring) is MaxSemiring:
-            return self.best_scores(1)[0]
-        if type(semiring) is KMaxSemiring:
-            return self.best_scores(semiring.k).movedim(0, -1)
-        if type(semiring) is CountSemiring:
-            return self.count()
-        if type(semiring) in DIVERGENCES:
-            return self._divergence(semiring, seconds)
+        if type(semiring) in OPERATIONS.keys() - _ON_THE_ENGINE:
+            return OPERATIONS[type(semiring)](self, semiring, seconds)
         if type(semiring).divide is Semiring.divide:
             raise ValueError(
                 f"{type(semiring).__name__} does not define divide, which sums over non-projective trees need: "
