@@ -5,6 +5,7 @@ import torch
 from born_oracle import CASES, agreement, amplitudes, assert_law, case, joint, marginal, masks, states
 from torch.testing import assert_close
 
+from partita.dense.born import gram, sampling
 from partita.dense.born import marginal as entry
 from partita.dense.born.conditioned import Conditioned
 
@@ -58,7 +59,7 @@ def test_amplitudes(model):
 @pytest.mark.parametrize("way", ["gram", "chunks", "square root"])
 def test_gradients(model, way, monkeypatch):
     if way == "square root":
-        monkeypatch.setattr(entry.gram, "allowed_gap", lambda *_: -1.0)
+        monkeypatch.setattr(gram, "allowed_gap", lambda *_: -1.0)
     if way == "chunks":
         monkeypatch.setattr(entry, "_ENTRIES", 300)
     x, observed = rows_and_masks(model)
@@ -82,7 +83,7 @@ def test_conditionals(model):
 
 @torch.no_grad()
 def test_the_law_of_samples(model, monkeypatch):
-    monkeypatch.setattr("partita.circuits.born._SAMPLING_BYTES", 1 << 24)
+    monkeypatch.setattr(sampling, "_BATCH_BYTES", 1 << 20)
     assert_law(model.sample(20_000), model, joint(model))
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter, ParameterList
 
-from partita import checks, memory
+from partita import checks
 from partita.circuits.base import Product, TensorCircuit
 from partita.circuits.complex_module import ComplexModule
 from partita.circuits.evidence import Evidence
@@ -23,8 +23,6 @@ from partita.inputs import Input
 from partita.inputs.bases import basis_of
 from partita.regions import RegionGraph
 from partita.vtree import Array
-
-_SAMPLING_BYTES = 1 << 28  # draws are made in batches that need about this many
 
 
 class Law(NamedTuple):
@@ -133,16 +131,7 @@ class BornCircuit(TensorCircuit, ComplexModule):
     def _draws(
         self, rows: Evidence, copies: int, is_given: bool, generator: torch.Generator | None
     ) -> Tensor:
-        (network, log_shares), size = self.law(), len(rows.values)
-        if not copies * size:
-            return rows.values.expand(copies, -1, -1)
-        per_copy = size * born.bytes_per_draw(network)
-        step = min(copies, max(1, _SAMPLING_BYTES // per_copy))
-        needed = step * per_copy + 24 * copies * rows.values.numel()
-        memory.require(needed, f"drawing {copies * size:,} samples", rows.values.device)
-        counts = [min(step, copies - start) for start in range(0, copies, step)]
-        samplers = (born.Sampler(network, rows.values, rows.observed, count, generator) for count in counts)
-        return torch.cat([sampler.sample(log_shares) for sampler in samplers])
+        return born.draws(*self.law(), rows.values, rows.observed, copies, generator)
 
     def _trusted(self, stacks: Sequence[Tensor]) -> Law:
         """The law if the parameters meet their constraints. Without any, that saves nothing."""

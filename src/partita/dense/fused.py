@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from partita import backends
-from partita.checks import is_eager
 from partita.dense import pages, portable
 from partita.dense.operands import Operands, Scaled
 from partita.dense.plan import Array, Plan
+from partita.dense.recomputed import is_plain_backward
 from partita.dense.schedule import Mode, Stack
 
 # The outputs' values, their exponents of two, which are NaN where a row is spoilt, and the wanted gradients.
@@ -61,7 +61,7 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, cotangents: Tensor, _: Any) -> tuple[Tensor | None, ...]:
         (codes, exponents, *tensors), wanted = ctx.saved_tensors, ctx.needs_input_grad[2:]
-        if is_eager(cotangents) and not torch.is_grad_enabled():
+        if is_plain_backward(cotangents):
             operands, cotangents = Operands.of(ctx.plan, tensors, codes), _plain(cotangents).contiguous()
             return None, None, *ctx.run(ctx.plan, operands, Mode.REVERSE, wanted, cotangents)[2]
 

@@ -2,6 +2,6 @@
 
 from partita.dense.born.marginal import log_marginal, log_partition
 from partita.dense.born.network import Network
-from partita.dense.born.sampler import Sampler, bytes_per_draw
+from partita.dense.born.sampling import draws
 
-__all__ = ["Network", "Sampler", "bytes_per_draw", "log_marginal", "log_partition"]
+__all__ = ["Network", "draws", "log_marginal", "log_partition"]

@@ -7,7 +7,8 @@ from torch import Tensor
 from partita import memory
 from partita.checks import is_eager
 from partita.dense.born.factors import Factor
-from partita.dense.born.network import Network, reaches
+from partita.dense.born.network import Network
+from partita.dense.born.program import reaches
 
 
 class Conditioned:

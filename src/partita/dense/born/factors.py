@@ -13,9 +13,14 @@ from torch.nn.functional import pad
 from partita.checks import is_eager
 from partita.dense.exact import finite, log_of
 from partita.dense.orthonormal import squared
+from partita.dense.recomputed import is_tracked, once_differentiable
 
 _LARGEST_SHIFT = 1023  # only a zero is ever shifted further, and it must stay zero
 _SAFE_RANGE = 400  # two numbers within this many binary places of 1 have a product with all its digits
+_NO_CURVATURE = (
+    "a squared circuit has no second derivatives in square-root form, which it takes under torch.func and where"
+    " amplitudes nearly cancel. Outside torch.func, use torch.autograd.grad with create_graph=True"
+)
 
 
 def log2_size(values: Tensor) -> Tensor:
@@ -71,16 +76,16 @@ class Factor(NamedTuple):
     def split(self) -> tuple[Factor, Tensor]:
         """A factor L with no more columns than units, and orthonormal rows Q, such that F = L Q.
 
-        Holding Q constant gives the gradient of F F^H exactly, even where F lacks full rank.
+        Holding Q constant gives the gradient of F F^H exactly, even where F lacks full rank, but no more than that.
         """
         basis = torch.linalg.qr(self.values.detach().mH)[0]
-        return Factor(self.values @ basis, self.exponents), basis.mH
+        return Factor(once_differentiable(self.values, _NO_CURVATURE) @ basis, self.exponents), basis.mH
 
     def compressed(self) -> Factor:
         units, columns = self.values.shape[-2:]
         if columns <= units:
             return self
-        if self.values.requires_grad or not is_eager(self.values):
+        if is_tracked(self.values) or not is_eager(self.values):
             return self.split()[0]
         return Factor(torch.linalg.qr(self.values.mH, mode="r")[1].mH, self.exponents)
 

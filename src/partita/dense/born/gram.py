@@ -17,13 +17,13 @@ from torch import Tensor
 from partita.dense.exact import log_of
 from partita.dense.orthonormal import squared
 from partita.dense.plan import Plan
-from partita.dense.portable import outer
+from partita.dense.portable import MARGIN, outer
 from partita.dense.precision import widened
 from partita.dense.products import congruences, product
 from partita.dense.sweep import State, sweep
 
-_ROUNDING = 2.0**-46  # 64 rounding errors
-_UNDERFLOW = 2.0**-900
+ROUNDING = 2.0**-46  # 64 rounding errors
+UNDERFLOW = 2.0**-900
 
 
 class Gram(NamedTuple):
@@ -45,12 +45,21 @@ Grams = list[Gram]  # of every node, in a row: the stacks of leaves, and then th
 
 def allowed_gap(plan: Plan, dtype: torch.dtype) -> float:
     """The errors are about a hundredth of it."""
-    return (2.0**-27 if dtype.to_real() == torch.float64 else 2.0**-14) + 1024 * _ROUNDING * len(plan.width)
+    return (2.0**-27 if dtype.to_real() == torch.float64 else 2.0**-14) + 1024 * ROUNDING * len(plan.width)
+
+
+def vector_doubt(plan: Plan, dtype: torch.dtype) -> float:
+    """For `of_vectors`, such that the gap is passed where what `evaluate` may have lost is felt."""
+    return (MARGIN * torch.finfo(dtype).eps) ** 2 / allowed_gap(plan, dtype)
+
+
+def of_tables(tables: Sequence[Tensor]) -> Grams:
+    products = [_TimesOwnAdjoint.apply(table)[:, None] for table in tables]
+    return [_rescaled(own, own.detach().clone(), _diagonal(own.detach()), 0.0) for own in products]
 
 
 def integrate(plan: Plan, weights: Sequence[Tensor], tables: Sequence[Tensor]) -> Grams:
-    products = [_TimesOwnAdjoint.apply(table)[:, None] for table in tables]
-    grams = [_rescaled(own, own.detach().clone(), _diagonal(own.detach()), 0.0) for own in products]
+    grams = of_tables(tables)
 
     def step(matrices: Tensor | None, terms: list[list[State]]) -> State:
         grams.append(layer(plan.kronecker, matrices, terms))
@@ -126,7 +135,7 @@ def _diagonal_of_product(kronecker: bool, left: Tensor, right: Tensor | None = N
 
 def _rescaled(matrices: Tensor, upper: Tensor, sizes: Tensor, log_scale: Tensor | float) -> Gram:
     """`sizes` is what the diagonal would be if nothing cancelled. It changes `upper` in place."""
-    diagonal = _diagonal(upper).add_(sizes, alpha=_ROUNDING).add_(_UNDERFLOW)
+    diagonal = _diagonal(upper).add_(sizes, alpha=ROUNDING).add_(UNDERFLOW)
     shift = diagonal.amax(-1).log2().ceil()
     factor = (-shift).exp2().to(upper.dtype)[..., None, None]
     return Gram(matrices * factor, upper.mul_(factor), log_scale + shift * log(2))

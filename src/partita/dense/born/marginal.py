@@ -1,17 +1,18 @@
 """The entry to a network's integrals. It takes the quickest way, and redoes in square-root form what that spoilt."""
 
-from functools import lru_cache, partial
+from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from partita import backends, memory
 from partita.checks import is_eager
-from partita.dense.born import gram
+from partita.dense.born import fused
 from partita.dense.born.conditioned import Conditioned
+from partita.dense.born.gram import Gram
 from partita.dense.born.mixed import Mixed, entries
 from partita.dense.born.network import Network
 from partita.dense.evaluation import evaluate
@@ -19,6 +20,7 @@ from partita.dense.exact import log_of
 from partita.dense.orthonormal import squared
 from partita.dense.plan import Plan
 from partita.dense.precision import widened
+from partita.dense.recomputed import with_higher_derivatives
 
 _MASKS_KEPT = 16
 _ENTRIES = 1 << 21  # of the matrices of one chunk of rows
@@ -38,38 +40,58 @@ def log_marginal(network: Network, x: Tensor, observed: Tensor | None) -> Tensor
     """The same with the observed entries of x (rows, variables) held fixed, (rows, units). None observes all."""
     if observed is not None and not is_eager(x, observed, *network.tables):
         return Conditioned(network, x, observed).log_diagonal()
-    if observed is None or (mask := observed.numpy(force=True)).all():
+    if observed is None or observed.all():
         operands, log_scale = network.operands(x, x.new_ones((), dtype=torch.bool).expand(x.shape))
         values, own_scale = evaluate(network.plan, operands)
         return log_of(squared(widened(values[:, 0]))) + 2 * (own_scale + log_scale[:, None])
 
     sound = np.zeros(len(x), np.bool_)
     if network.is_unitary or _root_gram(network)[1]:
-        logs, is_sound = _by_grams(network, x, observed, mask)
+        logs, is_sound = _by_grams(network, x, observed)
         if (sound := is_sound.numpy(force=True)).all():
             return logs
     # The sound rows are evaluated again, since the others would put NaN in the gradient.
     parts, order = [], torch.as_tensor(np.argsort(~sound, kind="stable"), device=x.device)
     kept, spoilt = order[: sound.sum()], order[sound.sum() :]
     if len(kept):
-        parts.append(_by_grams(network, x[kept], observed[kept], mask[sound])[0])
+        parts.append(_by_grams(network, x[kept], observed[kept])[0])
     parts.append(Conditioned(network, x[spoilt], observed[spoilt]).log_diagonal())
     return torch.cat(parts)[order.argsort()]
 
 
 def _root_gram(network: Network) -> tuple[Tensor, Tensor]:
-    return network.grams[-1].log_diagonal(gram.allowed_gap(network.plan, network.tables[0].dtype))
+    if not fused.can_run(network.plan, *network.tables):
+        return network.grams[-1].log_diagonal(network.allowed_gap)
+    logs, is_sound = fused.root(network.plan, network.flat[0]).log_diagonal(network.allowed_gap)
+    return _completed(logs, network, _root_gram), is_sound
 
 
-def _by_grams(
-    network: Network, x: Tensor, observed: Tensor, mask: NDArray[np.bool_]
-) -> tuple[Tensor, Tensor]:
-    """The logs and whether each row's are sound, in chunks of rows whose matrices a gradient does not keep."""
-    plan, shared = network.plan, None
+def _completed(
+    logs: Tensor, network: Network, query: Callable[..., tuple[Tensor, Tensor]], *more: Tensor
+) -> Tensor:
+    """A kernel's logs, with the higher derivatives of the same `query(network, *more)` in plain torch."""
+
+    def plainly(*tensors: Tensor) -> Tensor:
+        with backends.use_backend("portable"):
+            return query(network.holding(tensors[len(more) :]), *tensors[: len(more)])[0].view_as(logs)
+
+    return with_higher_derivatives(logs, plainly, *more, *network.weights, *network.tables)
+
+
+def _by_grams(network: Network, x: Tensor, observed: Tensor) -> tuple[Tensor, Tensor]:
+    """The logs, and whether each row's are sound."""
+    if not fused.can_run(network.plan, *network.tables):
+        return _by_layers(network, x, observed)
+    cut, log_scale = network.cut(x, observed)
+    logs, is_sound = _of_roots(network, cut.roots(*network.flat), log_scale)
+    return _completed(logs, network, _by_layers, x, observed), is_sound
+
+
+def _by_layers(network: Network, x: Tensor, observed: Tensor) -> tuple[Tensor, Tensor]:
+    """In chunks of rows, whose matrices a gradient does not keep."""
+    plan, mask, shared = network.plan, observed.numpy(force=True), None
     if (mask == mask[0]).all():
-        if "masks" not in plan.derived:
-            plan.derived["masks"] = lru_cache(_MASKS_KEPT)(partial(_for_one_mask, plan))
-        shared, size = plan.derived["masks"](mask[0].tobytes())
+        shared, size = plan.derive(_for_one_mask)(mask[0].tobytes())
     sizes = np.full(len(mask), size) if shared else entries(plan, mask)
     budget = _ENTRIES * (1 if x.is_cpu else 16)
     memory.require(_BYTES_PER_ENTRY * int(min(sizes.sum(), sizes.max() + budget)), "a marginal", x.device)
@@ -84,9 +106,13 @@ def _by_grams(
     return logs, is_sound
 
 
-def _for_one_mask(plan: Plan, observed: bytes) -> tuple[Mixed, int]:
-    mask = np.frombuffer(observed, np.bool_)[None]
-    return Mixed(plan, mask), int(entries(plan, mask)[0])
+def _for_one_mask(plan: Plan) -> Callable[[bytes], tuple[Mixed, int]]:
+    @lru_cache(_MASKS_KEPT)
+    def work(observed: bytes) -> tuple[Mixed, int]:
+        mask = np.frombuffer(observed, np.bool_)[None]
+        return Mixed(plan, mask), int(entries(plan, mask)[0])
+
+    return work
 
 
 def _forgetful_chunk(network: Network, mixed: Mixed, x: Tensor, observed: Tensor) -> tuple[Tensor, Tensor]:
@@ -104,6 +130,9 @@ def _forgetful_chunk(network: Network, mixed: Mixed, x: Tensor, observed: Tensor
 
 def _chunk(network: Network, mixed: Mixed, x: Tensor, observed: Tensor) -> tuple[Tensor, Tensor]:
     operands, log_scale = network.operands(x, observed)
-    gap = gram.allowed_gap(network.plan, network.tables[0].dtype)
-    logs, is_sound = mixed.root(network, operands, gap).log_diagonal(gap)
+    return _of_roots(network, mixed.root(network, operands), log_scale)
+
+
+def _of_roots(network: Network, roots: Gram, log_scale: Tensor) -> tuple[Tensor, Tensor]:
+    logs, is_sound = roots.log_diagonal(network.allowed_gap)
     return logs.flatten(0, 1) + 2 * log_scale[:, None], is_sound.flatten()

@@ -3,17 +3,16 @@
 from functools import partial
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from partita.dense.born import gram
 from partita.dense.born.gram import Gram
-from partita.dense.born.network import Network, reaches
+from partita.dense.born.network import Network
+from partita.dense.born.program import reaches
 from partita.dense.evaluation import evaluate
 from partita.dense.operands import Operands
 from partita.dense.plan import NONE, Array, Plan
-from partita.dense.portable import MARGIN
 from partita.dense.routes import Routes, Rows, Traffic
 
 
@@ -60,7 +59,7 @@ class Mixed:
         self._routes = Routes(sources + made, wanted)
         self._weight_routes = Routes(plan.sums, weighted) if weighted else None
 
-    def root(self, network: Network, operands: Operands, gap: float) -> Gram:
+    def root(self, network: Network, operands: Operands) -> Gram:
         """The root's matrix, (masks, rows per mask, ...)."""
         rows, traffic = len(operands.codes) // self._masks, Traffic(self._routes)
         for group in self._hidden:
@@ -68,7 +67,7 @@ class Mixed:
         if self._vectors:
             scaled = evaluate(self._observed, operands)
             values, log_scale = (part.transpose(0, 1).reshape(-1, rows, *part.shape[2:]) for part in scaled)
-            doubt = (MARGIN * torch.finfo(values.dtype).eps) ** 2 / gap
+            doubt = gram.vector_doubt(network.plan, values.dtype)
             for width, chosen in self._vectors:
                 traffic.put(gram.of_vectors(chosen.of(values)[..., :width], chosen.of(log_scale), doubt))
         if self._weight_routes:

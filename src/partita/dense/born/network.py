@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Protocol
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from partita.dense.born import gram
+from partita.dense.born import fused, gram
 from partita.dense.born.factors import Factor, log2_size, product, shifted, stacked
 from partita.dense.exact import finite
 from partita.dense.operands import Operands, leaf_variables, row_numbers
@@ -45,8 +44,8 @@ class Network:
     bases: Sequence[Basis]  # one for each stack of tables
     is_discrete: Sequence[bool]  # likewise: whether the basis is that of indicators
     is_unitary: bool
-    _factors: dict[int, Factor] = field(default_factory=dict)
-    _by_entry: list[Tensor] = field(default_factory=list)
+    _factors: dict[int, Factor] = field(default_factory=dict, init=False)
+    _by_entry: list[Tensor] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
         # Made before the Gram matrices, these views pass their gradients on after them. Autograd then adds
@@ -61,6 +60,14 @@ class Network:
     def is_tracked(self) -> bool:
         """Whether autograd keeps what is computed from it."""
         return is_tracked(*self.weights, *self.tables)
+
+    @property
+    def allowed_gap(self) -> float:
+        return gram.allowed_gap(self.plan, self.tables[0].dtype)
+
+    def holding(self, tensors: Sequence[Tensor]) -> Network:
+        """With these in place of the weights and then the tables."""
+        return replace(self, weights=tensors[: len(self.weights)], tables=tensors[len(self.weights) :])
 
     def operands(self, x: Tensor, observed: Tensor) -> tuple[Operands, Tensor]:
         """The leaves at the rows of x, and the log of what has been divided out of each row's amplitude."""
@@ -89,6 +96,24 @@ class Network:
             if self.is_unitary:
                 return gram.identities(self.plan, self.tables[0])
             return gram.integrate(self.plan, self.weights, self.tables)
+
+    @cached_property
+    def flat(self) -> tuple[Tensor, Tensor]:
+        """The same and the weights, as the kernels take them."""
+        with torch.inference_mode(False):
+            Operands(self.weights, self._by_entry, self.tables[0]).check(self.plan)
+            weights = fused.flat_weights(self.plan, self.weights, self.tables[0])
+            if self.is_unitary:
+                return self.plan.derive(fused.identities), weights
+            return fused.cells(self.plan, self.weights, weights, self.tables), weights
+
+    def cut(self, x: Tensor, observed: Tensor) -> tuple[fused.Cut, Tensor]:
+        """The rows as the kernels take them, and the log of what has been divided out of their amplitudes."""
+        (operands, log_scale), doubt = (
+            self.operands(x, observed),
+            gram.vector_doubt(self.plan, self.tables[0].dtype),
+        )
+        return fused.Cut(self.plan, operands, observed.numpy(), doubt), log_scale
 
     # What follows takes one node at a time, in square-root form.
 
@@ -161,11 +186,3 @@ class Network:
         if self.terms[node]:
             return self.combine(node, self._factors.__getitem__, interfere=False).compressed()
         return Factor.of(self.matrix(node)).compressed()
-
-
-def reaches(plan: Plan, variables: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Whether each node's scope has any of the variables that each row marks: (nodes, rows) from (rows, variables)."""
-    marks = variables.T[plan.variable]
-    for layer in plan.layers:
-        marks[layer.nodes] = marks[layer.terms[0][0]] | marks[layer.terms[0][-1]]
-    return marks

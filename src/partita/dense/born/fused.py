@@ -1,0 +1,162 @@
+"""The Gram recursion by a CPU kernel, which takes no step of Python for a layer. Its cells are one flat tensor."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.nn.functional import pad
+
+from partita import backends
+from partita.checks import is_eager
+from partita.dense.born import gram
+from partita.dense.born.gram import Gram, Grams
+from partita.dense.born.program import HEADER, Node, Role, cell_size, program, roles
+from partita.dense.evaluation import evaluate
+from partita.dense.operands import Operands
+from partita.dense.plan import NONE, Array, Plan
+
+_LARGEST_MATRIX = 1 << 16  # entries, of which several must stay in the cache
+_LAYER_WORK = 1 << 20  # multiply-adds, from which the threads of a batched product repay a layer's Python
+_CUTS_KEPT = 16
+
+
+def can_run(plan: Plan, *tensors: Tensor) -> bool:
+    if not is_eager(*tensors) or forward_ad._current_level >= 0:
+        return False
+    own = plan.derive(program)
+    return (
+        tensors[0].is_cpu
+        and backends.backend.get() != "portable"
+        and own.widest * max(own.widest, own.columns) <= _LARGEST_MATRIX
+    )
+
+
+def flat_weights(plan: Plan, weights: Sequence[Tensor], like: Tensor) -> Tensor:
+    identity = torch.eye(plan.derive(program).widest, dtype=torch.complex128, device=like.device)
+    return torch.cat([stack.flatten() for stack in (*weights, identity)])
+
+
+def cells(plan: Plan, weights: Sequence[Tensor], flat: Tensor, tables: Sequence[Tensor]) -> Tensor:
+    """Every node's, with nothing observed."""
+    work = sum(count * rows * rows * columns for count, rows, columns in plan.shapes)
+    if work > _LAYER_WORK * len(plan.layers):
+        return _packed(plan, gram.integrate(plan, weights, tables))
+    whole: Tensor = _Whole.apply(plan, _packed(plan, gram.of_tables(tables)), flat)
+    return whole
+
+
+def identities(plan: Plan) -> Tensor:
+    """The cells of a unitary circuit."""
+    return _packed(plan, gram.identities(plan, torch.empty(0, device="cpu")))
+
+
+def root(plan: Plan, cells: Tensor) -> Gram:
+    start = int(Node(*plan.derive(program).nodes[plan.outputs[0]]).cell)
+    return _unpacked(plan, cells[None, start : start + cell_size(int(plan.width[plan.outputs[0]]))])
+
+
+class Cut:
+    """Some rows under their masks, with the vectors of the observed nodes that have a mixed parent."""
+
+    def __init__(self, plan: Plan, operands: Operands, observed: NDArray[np.bool_], doubt: float) -> None:
+        self._plan, self._doubt = plan, doubt
+        self._roles, needed = roles(plan, observed[:1] if (observed == observed[0]).all() else observed)
+        if len(needed):
+            vectors, scales = evaluate(plan.derive(_restrictions)(needed.tobytes()), operands)
+        else:
+            vectors = scales = operands.codes.new_empty(len(observed), 0, 0, dtype=torch.float64)
+        self._vectors, self._scales = vectors.to(torch.complex128).contiguous(), scales.contiguous()
+
+    def roots(self, shared: Tensor, weights: Tensor) -> Gram:
+        return _unpacked(self._plan, _Roots.apply(self, shared, weights, self._vectors))
+
+    def draw(
+        self,
+        shared: Tensor,
+        weights: Tensor,
+        tables: Sequence[Tensor],
+        shares: Tensor,
+        uniforms: Tensor,
+        out: Tensor,
+    ) -> Gram:
+        """Fills in the hidden variables of `out`, (draws, rows, variables), and gives the `roots`."""
+        dtype = torch.promote_types(tables[0].dtype, torch.complex64)
+        tables = [table.to(dtype).resolve_conj().resolve_neg().contiguous() for table in tables]
+        rows = self.rows(shared, weights, self._vectors)
+        return _unpacked(self._plan, _kernels().draw(rows, tables, shares, uniforms, out))
+
+    def rows(self, shared: Tensor, weights: Tensor, vectors: Tensor) -> Any:
+        return _kernels().Rows(self._plan, self._roles, shared, weights, vectors, self._scales, self._doubt)
+
+
+class _Roots(torch.autograd.Function):
+    """Saves no matrices: the reverse pass forms each row's again. Like `_Whole`, it has first derivatives only."""
+
+    @staticmethod
+    def forward(ctx: Any, cut: Cut, *tensors: Tensor) -> Any:
+        ctx.cut = cut
+        ctx.save_for_backward(*tensors)
+        ctx.set_materialize_grads(False)
+        return _kernels().integrate(cut.rows(*tensors))
+
+    @staticmethod
+    def backward(ctx: Any, slopes: Tensor | None) -> tuple[Tensor | None, ...]:
+        if slopes is None:
+            return (None,) * 4
+        return None, *_kernels().pull_back(ctx.cut.rows(*ctx.saved_tensors), slopes)
+
+
+class _Whole(torch.autograd.Function):
+    """Fills in the inner nodes' cells from the leaves'."""
+
+    @staticmethod
+    def forward(ctx: Any, plan: Plan, cells: Tensor, weights: Tensor) -> Tensor:
+        _kernels().integrate(_kernels().Rows(plan, plan.derive(_whole_roles), cells, weights))
+        ctx.plan = plan
+        ctx.mark_dirty(cells)
+        ctx.save_for_backward(cells, weights)
+        ctx.set_materialize_grads(False)
+        return cells
+
+    @staticmethod
+    def backward(ctx: Any, slopes: Tensor | None) -> tuple[Tensor | None, ...]:
+        if slopes is None:
+            return (None,) * 3
+        rows = _kernels().Rows(ctx.plan, ctx.plan.derive(_whole_roles), *ctx.saved_tensors)
+        return None, *_kernels().pull_back(rows, slopes)[:2]
+
+
+def _whole_roles(plan: Plan) -> Array:
+    return np.where(np.append(plan.variable == NONE, False), Role.MIXED, Role.HIDDEN)[None]
+
+
+def _restrictions(plan: Plan) -> Any:
+    return lru_cache(_CUTS_KEPT)(lambda nodes: plan.restricted(np.frombuffer(nodes, np.int64)))
+
+
+def _packed(plan: Plan, grams: Grams) -> Tensor:
+    """The cells of these first nodes, room for the others', and the ones."""
+    own, parts = plan.derive(program), []
+    for matrices, upper, log_scale in grams:
+        reals = [torch.view_as_real(each.to(torch.complex128)).flatten(1) for each in (matrices, upper)]
+        parts.append(torch.cat([pad(log_scale, (0, HEADER - 1)), *reals], 1).flatten())
+    rest = parts[0].new_zeros(own.size - sum(map(len, parts)))
+    rest[-4 * own.widest**2 :: 2] = 1
+    return torch.cat([*parts, rest])
+
+
+def _unpacked(plan: Plan, roots: Tensor) -> Gram:
+    width = int(plan.width[plan.outputs[0]])
+    matrices, upper = torch.view_as_complex(roots[:, HEADER:].view(-1, 2, 1, width, width, 2)).unbind(1)
+    return Gram(matrices, upper.detach(), roots[:, :1].detach())
+
+
+def _kernels() -> Any:
+    """Importing LLVM is slow, so it waits for the first query that needs it."""
+    return import_module("partita.dense.cpu.born")

@@ -1,0 +1,158 @@
+"""A tree's Gram recursion as the records that a kernel reads, and the part that each node plays under a mask."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from partita.dense.plan import NONE, Array, Plan
+
+HEADER = 8  # the reals of a cell that come before its two matrices. The first is the log of their scale
+
+
+class Role(IntEnum):
+    """A node that is observed whole and has a mixed parent has instead the number of its vector, from 0 up."""
+
+    MIXED = -1
+    HIDDEN = -2
+    UNUSED = -3  # it lies below a vector
+
+
+class Node(NamedTuple):
+    width: Any
+    cell: Any  # its start, in reals
+    first_term: Any
+    end_term: Any
+    stride: Any  # between the rows of its weights
+    stack: Any
+    index: Any
+    variable: Any
+
+
+class Term(NamedTuple):
+    """A child that stands alone is multiplied by the last node, whose matrices are all ones."""
+
+    left: Any
+    right: Any
+    right_width: Any
+    columns: Any
+    weights: Any  # their start among all stacks' entries, after which comes an identity matrix
+
+
+@dataclass(frozen=True)
+class Program:
+    """The cells lie as `gram.Grams` do, and that of the ones comes last."""
+
+    nodes: Array
+    terms: Array
+    order: Array
+    widest: int
+    columns: int  # the most of any term
+    size: int  # the reals of all cells
+
+
+def cell_size(width: Any) -> Any:
+    return HEADER + 4 * width * width
+
+
+def program(plan: Plan) -> Program:
+    ones, widest = len(plan.width), int(plan.width.max())
+    width = np.append(plan.width, widest)
+    laid = np.concatenate([*plan.leaves, *[layer.nodes for layer in plan.layers], [ones]])
+    sizes, cell = cell_size(width[laid]), np.empty_like(laid)
+    cell[laid] = sizes.cumsum() - sizes
+
+    counts = np.diff(plan.term_start)
+    owner, is_alone = np.arange(ones).repeat(counts), plan.right == NONE
+    right_width = np.where(is_alone, 1 if plan.kronecker else width[plan.left], width[plan.right])
+    columns = right_width * (width[plan.left] if plan.kronecker else 1)
+    before = np.append(0, columns.cumsum())
+    stride = np.where(plan.stack == NONE, widest, np.diff(before[plan.term_start]))
+    stacks = np.cumsum([0, *map(prod, plan.shapes)])
+    matrix = stacks[plan.stack[owner]] + (np.maximum(plan.index, 0) * plan.width * stride)[owner]
+    weights = matrix + before[:-1] - before[plan.term_start[owner]]
+
+    terms = Term(plan.left, np.where(is_alone, ones, plan.right), right_width, columns, weights)
+    rest = plan.term_start[:-1], plan.term_start[1:], stride, plan.stack, plan.index, plan.variable
+    nodes = Node(width, cell, *[np.append(field, NONE) for field in rest])
+    most = int(columns.max(initial=widest))
+    return Program(np.stack(nodes, 1), np.stack(terms, 1), plan.order, widest, most, int(sizes.sum()))
+
+
+def reaches(plan: Plan, variables: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Whether each node's scope has any of the variables that each row marks: (nodes, rows) from (rows, variables)."""
+    leaves, starts, stops, _ = plan.derive(_shape)
+    counts = np.zeros((len(variables), len(leaves) + 1), np.int32)
+    np.cumsum(variables[:, leaves], 1, out=counts[:, 1:])
+    marks: NDArray[np.bool_] = counts.T[stops] > counts.T[starts]
+    return marks
+
+
+def roles(plan: Plan, observed: NDArray[np.bool_]) -> tuple[Array, Array]:
+    """Each node's under each mask, (masks, nodes and the ones), and the nodes whose vectors some mask needs."""
+    sees, hides = reaches(plan, observed), reaches(plan, ~observed)
+    is_vector = ~hides & hides[plan.derive(_shape).parents]
+    is_vector[plan.outputs] = ~hides[plan.outputs]
+    is_needed = is_vector.any(1)
+    parts = np.full((len(observed), len(sees) + 1), Role.HIDDEN, np.int64)
+    numbers = np.where(is_vector, is_needed.cumsum()[:, None] - 1, Role.UNUSED)
+    parts.T[:-1] = np.where(hides, np.where(sees, Role.MIXED, Role.HIDDEN), numbers)
+    return parts, np.flatnonzero(is_needed)
+
+
+class Phase(IntEnum):
+    """A walk meets a node before its children, between them and after them."""
+
+    BEFORE = 0
+    BETWEEN = 1
+    AFTER = 2
+
+
+class Visit(NamedTuple):
+    node: Any
+    phase: Any
+    depth: Any
+
+
+def walk(plan: Plan) -> Array:
+    """The visits to a tree whose nodes have one term at most. A leaf, or the ones, has only its first."""
+    own = plan.derive(program)
+    terms = [Term(*term) for term in own.terms.tolist()]
+    nodes = [Node(*node) for node in own.nodes.tolist()]
+    visits, waiting = [], [Visit(int(plan.outputs[0]), Phase.BEFORE, 0)]
+    while waiting:
+        visits.append(visit := waiting.pop())
+        node, phase, depth = visit
+        if phase is not Phase.AFTER and nodes[node].first_term < nodes[node].end_term:
+            term = terms[nodes[node].first_term]
+            following, child = (
+                (Phase.BETWEEN, term.left) if phase is Phase.BEFORE else (Phase.AFTER, term.right)
+            )
+            waiting += [Visit(node, following, depth), Visit(child, Phase.BEFORE, depth + 1)]
+    return np.array(visits, np.int64)
+
+
+class _Shape(NamedTuple):
+    """The leaves' variables, depth first, where each node's are the run from its start to its stop."""
+
+    leaves: Array
+    starts: Array
+    stops: Array
+    parents: Array
+
+
+def _shape(plan: Plan) -> _Shape:
+    owner, parents = np.arange(len(plan.width)).repeat(np.diff(plan.term_start)), np.arange(len(plan.width))
+    for side in (plan.left, plan.right):
+        parents[side[side != NONE]] = owner[side != NONE]
+    is_leaf, order = plan.variable != NONE, plan.order
+    counts, stops = is_leaf.astype(int).tolist(), np.empty_like(order)
+    for node, parent in zip(order[:-1].tolist(), parents[order[:-1]].tolist(), strict=True):
+        counts[parent] += counts[node]
+    stops[order] = is_leaf[order].cumsum()
+    return _Shape(plan.variable[order[is_leaf[order]]], stops - counts, stops, parents)
