@@ -187,3 +187,36 @@ def test_chunks_are_formed_again_as_they_were(monkeypatch):
     stack.detach().neg_()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+@pytest.mark.host
+@pytest.mark.parametrize(("product", "units"), [("hadamard", 19), ("kronecker", 9)])
+def test_kernels_agree_with_plain_torch_on_wide_chains(product, units, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    model = SquaredCircuit(regions.chain(30), inputs.Categorical(11), units, product).double()
+    model.leaves.requires_grad_(product == "hadamard")
+    x, observed = model.sample(17), torch.rand(17, 30) < 0.7
+
+    def results():
+        logs = model.log_prob(x, observed)
+        return logs, torch.autograd.grad(logs.sum(), [p for p in model.parameters() if p.requires_grad])
+
+    fast = results()
+    with use_backend("portable"):
+        assert_close(fast, results())
+
+
+def test_samples_of_a_long_chain_keep_to_their_branch():
+    """Each branch's amplitude underflows beside the other's."""
+    ones = two_branches(2000, [[0.999**0.5, 0.001**0.5], [-(0.001**0.5), 0.999**0.5]]).sample(100).sum(1)
+    assert ones.minimum(2000 - ones).max() < 15
+    assert 25 < (ones > 1000).sum() < 75
+
+
+def test_second_derivatives_in_square_root_form_are_refused():
+    """With its orthonormal factor held constant, they would be wrong."""
+    model = SquaredCircuit(regions.chain(3), inputs.Categorical(3), 2, complex=False)
+    with pytest.raises(NotImplementedError, match="no second derivatives"):
+        torch.func.hessian(lambda w: torch.func.functional_call(model, {"weights.0": w}, torch.zeros(3)))(
+            model.weights[0]
+        )

@@ -5,7 +5,7 @@ import torch
 from born_oracle import CASES, agreement, amplitudes, assert_law, case, joint, marginal, masks, states
 from torch.testing import assert_close
 
-from partita.dense.born import gram, sampling
+from partita.dense.born import fused, gram, sampling
 from partita.dense.born import marginal as entry
 from partita.dense.born.conditioned import Conditioned
 
@@ -25,7 +25,13 @@ def rows_and_masks(model):
     return states(model)[torch.randint(len(states(model)), (len(observed),))], observed
 
 
-@pytest.mark.usefixtures("_no_fallback")
+@pytest.fixture(params=["kernels", "torch"])
+def _each_way(request, monkeypatch):
+    if request.param == "torch":
+        monkeypatch.setattr(fused, "_LARGEST_MATRIX", 0)
+
+
+@pytest.mark.usefixtures("_no_fallback", "_each_way")
 def test_every_mask(model):
     x = states(model)
     with torch.no_grad():
@@ -34,7 +40,7 @@ def test_every_mask(model):
             assert_close(model.log_prob(x, observed), marginal(model, x, observed).log(), atol=1e-11, rtol=0)
 
 
-@pytest.mark.usefixtures("_no_fallback")
+@pytest.mark.usefixtures("_no_fallback", "_each_way")
 def test_a_mask_for_each_row(model):
     x, observed = rows_and_masks(model)
     expected = marginal(model, x, observed).log()
@@ -56,12 +62,16 @@ def test_amplitudes(model):
     assert_close(values * log_scale.exp()[:, None], amplitudes(model))
 
 
-@pytest.mark.parametrize("way", ["gram", "chunks", "square root"])
+@pytest.mark.parametrize("way", ["kernel", "Z by layers", "layers", "chunks", "square root"])
 def test_gradients(model, way, monkeypatch):
     if way == "square root":
         monkeypatch.setattr(gram, "allowed_gap", lambda *_: -1.0)
+    if way in ("layers", "chunks"):
+        monkeypatch.setattr(fused, "_LARGEST_MATRIX", 0)
     if way == "chunks":
         monkeypatch.setattr(entry, "_ENTRIES", 300)
+    if way == "Z by layers":
+        monkeypatch.setattr(fused, "_LAYER_WORK", 0)
     x, observed = rows_and_masks(model)
     parameters = list(model.parameters())
     slopes = torch.autograd.grad(model.loss(x, observed), parameters)
@@ -81,12 +91,14 @@ def test_conditionals(model):
     assert_close(model.conditional_log_prob(x, observed, query).exp(), expected)
 
 
+@pytest.mark.usefixtures("_each_way")
 @torch.no_grad()
 def test_the_law_of_samples(model, monkeypatch):
     monkeypatch.setattr(sampling, "_BATCH_BYTES", 1 << 20)
     assert_law(model.sample(20_000), model, joint(model))
 
 
+@pytest.mark.usefixtures("_each_way")
 @pytest.mark.parametrize("together", [True, False])
 @torch.no_grad()
 def test_the_law_of_samples_given_evidence(model, together):

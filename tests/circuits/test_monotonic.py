@@ -325,3 +325,31 @@ def test_a_binomial_too_large_to_tabulate_is_refused():
     model = partita.MonotonicCircuit(regions.chain(9), inputs.Binomial(10**11), units=4)
     with pytest.raises(partita.TooLargeError, match="a table of Binomial"):
         model.log_prob(torch.zeros(9, dtype=torch.long))
+
+
+@torch.no_grad()
+def test_walks_are_the_same_on_every_back_end(model):
+    _, x, observed = queries(model)
+
+    def results():
+        torch.manual_seed(1)
+        return model.sample(20), model.sample(3, x, observed), model.approximate_argmax(x, observed)
+
+    fast = results()
+    with partita.use_backend("portable"):
+        assert_close(fast, results())
+
+
+@torch.no_grad()
+def test_what_one_mask_hides_whole_is_skipped_without_harm(model):
+    _, x, masks = queries(model)
+    for observed in (*masks, masks[0] & False):
+        near(model.log_prob(x, observed), model.log_prob(x, observed.expand_as(x)))
+
+
+@pytest.mark.parametrize("fill", [math.inf, -math.inf])
+def test_logits_that_are_no_distribution_give_no_samples(fill):
+    model = MonotonicCircuit(regions.chain(3), inputs.Categorical(2), 2)
+    model.weights[0].data[0] = fill
+    with pytest.raises(ValueError, match="largest logit must be finite"):
+        model.sample(2)

@@ -16,11 +16,12 @@ from partita.inputs import Input
 class Evidence(NamedTuple):
     """Rows (rows, variables) that came with the leading dimensions `batch`."""
 
-    values: Tensor  # as they came, but 0 where not observed
+    values: Tensor  # as they came, but with some valid value where not observed
     observed: Tensor
     codes: Tensor  # a discrete variable's value, a continuous one's row number, or MISSING
     batch: tuple[int, ...]
     is_complete: bool = False  # whether that is known without a look at `observed`
+    hidden: Tensor | None = None  # the variables that one mask hides in all rows
 
     def copied(self) -> "Evidence":
         """The tensors may be views of the caller's, and those of the copy are not."""
@@ -44,15 +45,17 @@ class Domain(torch.nn.Module):
 
     def evidence(self, x: Any, observed: Any = None, name: str = "x") -> Evidence:
         x, size = self._tensor(name, x), len(self.inputs)
-        seen = torch.ones((), dtype=torch.bool, device=x.device)
+        mask = torch.ones((), dtype=torch.bool, device=x.device)
         if observed is not None:
-            seen = self.mask("observed", observed)
-        batch = checks.batch_shape(**{name: x.shape[:-1], "observed": seen.shape[:-1]})
-        x, seen = x.expand(*batch, size).reshape(-1, size), seen.expand(*batch, size).reshape(-1, size)
+            mask = self.mask("observed", observed)
+        batch = checks.batch_shape(**{name: x.shape[:-1], "observed": mask.shape[:-1]})
+        x, seen = x.expand(*batch, size).reshape(-1, size), mask.expand(*batch, size).reshape(-1, size)
+        hidden = ~mask if mask.dim() == 1 else None
         if x.is_floating_point():
             seen = seen & ~x.isnan()
-        else:
-            x = x.long()
+        elif self._is_surely_valid(x := x.long()):
+            codes = x if observed is None else x | (seen if hidden is None else mask).long() + MISSING
+            return Evidence(x, seen, codes, batch, observed is None, hidden)
         is_partial = observed is not None or x.is_floating_point()
         values = torch.where(seen, x, 0) if is_partial else x
         codes = values.long()
@@ -60,14 +63,12 @@ class Domain(torch.nn.Module):
             codes = torch.where(self.limits[2] != 0, codes, row_numbers(codes))
         codes = torch.where(seen, codes, MISSING) if is_partial else codes
         codes = self._checked(name, values.detach(), seen, codes)
-        return Evidence(values, seen, codes, batch, is_complete=not is_partial)
+        return Evidence(values, seen, codes, batch, not is_partial, hidden)
 
     def mask(self, name: str, values: Any) -> Tensor:
         return checks.booleans(name, self._tensor(name, values))
 
     def _checked(self, name: str, values: Tensor, seen: Tensor, codes: Tensor) -> Tensor:
-        if self._is_surely_valid(values):
-            return codes
         low, high, flags = self.limits.view(torch.float64)
         if values.is_floating_point():
             # A bound that was rounded to the data's type, such as pi in float32, is still inside.
@@ -93,8 +94,7 @@ class Domain(torch.nn.Module):
 
     def _is_surely_valid(self, values: Tensor) -> bool:
         """A quick test, for integers that every variable could take."""
-        is_integral = self.is_discrete and not values.is_floating_point()
-        if not (is_integral and checks.is_eager(values) and values.numel()):
+        if not (self.is_discrete and checks.is_eager(values) and values.numel()):
             return False
         least, greatest = torch.stack(values.aminmax()).tolist()
         return bool(least >= 0 and greatest < self._fewest_states)

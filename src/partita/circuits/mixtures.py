@@ -1,6 +1,7 @@
 """A monotonic circuit's parameters and some evidence, as the operands of its plan."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -74,7 +75,7 @@ class Weighing:
                 logs, offset = mixtures.log_densities(stack, evidence.values, evidence.observed)
                 table, self.offset = logs.to(mixtures.dtype).exp(), self.offset + offset
             tables.append(table)
-        self.operands = Operands(weights, tables, evidence.codes)
+        self.operands = Operands(weights, tables, evidence.codes, evidence.hidden)
 
     def logs(self, rows: Tensor | slice) -> Operands:
         return self.mixtures.logs(self.evidence.values[rows], self.evidence.observed[rows])[0]
@@ -85,7 +86,7 @@ class Weighing:
 
     def unit_logs(self, rows: Tensor) -> Tensor:
         """Those of every unit at some rows, (nodes, rows, units)."""
-        own = Operands(self.operands.weights, self.operands.tables, self.operands.codes[rows])
+        own = replace(self.operands, codes=self.operands.codes[rows])
         return dense.unit_logs(self.plan, own, lambda chosen: self.logs(rows[chosen]))
 
     def statistics(self) -> tuple[Tensor, list[Tensor]]:

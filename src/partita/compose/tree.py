@@ -1,7 +1,6 @@
 """A structured circuit as a vtree with a matrix at each inner node, all padded to one number of units."""
 
 from collections.abc import Sequence
-from math import prod
 
 import numpy as np
 import torch
@@ -54,8 +53,7 @@ class Tree:
         if self.kronecker:
             first, second = np.divmod(column, self.units)
             column, is_live, columns = first * right + second, (first < left) & (second < right), left * right
-        starts = np.cumsum([2, *map(prod, plan.shapes)])
-        entries = starts[stack] + (plan.index[inner][:, None, None] * rows + row) * columns + column
+        entries = 2 + plan.matrix_start[inner][:, None, None] + row * columns + column
         return np.where(is_live & (row < rows), np.where(stack == NONE, row == column, entries), 0)
 
 

@@ -1,43 +1,84 @@
 """Walks down a non-negative circuit from its root, taking one term of each sum that it meets."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from importlib import import_module
+from math import inf
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from partita.dense import exact, fused, simplex
+from partita.dense.operands import Operands
 from partita.dense.plan import NONE, Plan
 from partita.dense.portable import outer
-from partita.dense.simplex import distinct
+
+
+def largest_logs(plan: Plan, logs: Operands) -> Tensor:
+    """Each unit's largest derivation, (nodes, rows, units), from the logs of the operands. They hold no NaN."""
+    logs.check(plan)
+    if not fused.on_cpu(*logs.tensors):
+        return exact.in_logs(plan.everywhere, logs, lambda terms: terms.amax(-1)).transpose(0, 1)
+    result = logs.tables[0].new_full((len(plan.width), len(logs.codes), int(plan.width.max())), -inf)
+    for leaves, vectors in zip(plan.leaves, logs.vectors(plan, missing=0.0), strict=True):
+        result.numpy()[leaves, :, : vectors.shape[2]] = vectors.numpy()
+    _kernels().maximize(plan.derive(_kernels().columns), _flat(logs.weights), result.numpy())
+    return result
 
 
 def descend(
-    plan: Plan,
-    weights: Sequence[Tensor],
-    logs: Tensor | None,
-    rows: int,
-    choose: Callable[[Tensor, Tensor | None], Tensor],
-    device: torch.device,
+    plan: Plan, weights: Sequence[Tensor], logs: Tensor | None, rows: Tensor, uniforms: Tensor | None
 ) -> list[Tensor]:
-    """The unit reached in each leaf, or NONE, as (leaves, rows) for each stack of tables.
+    """The unit that each walk reaches in each leaf, or NONE, as (leaves, walks) for each stack of tables.
 
-    `weights` are logits, and `logs` are those of all nodes' values, (nodes, rows, units), or None for all
-    ones. `choose` picks along the last dimension of the terms' logs, as `simplex.draw` does.
+    `weights` are logits, and `logs` are those of all nodes' values, (nodes, rows, units), or None for all ones.
+    Each walk has one of the `rows`. It draws terms by its `uniforms`, (nodes, walks), or else takes the largest.
     """
-    indices = iter(plan.derive(_indices, device))
-    units = torch.full((len(plan.width), rows), NONE, device=device)
+    if (came := [stack.shape for stack in weights]) != plan.shapes:
+        raise ValueError(f"the parameters must have the shapes {plan.shapes}, got {came}")
+    units = rows.new_full((len(plan.width), len(rows)), NONE)
     units[plan.outputs[0]] = 0
+    if fused.on_cpu(rows, *weights):
+        arrays = _array(logs, 3), rows.contiguous().numpy(), _array(uniforms, 2), units.numpy()
+        _kernels().descend(plan.derive(_kernels().columns), _flat(weights), *arrays)
+    else:
+        _by_layers(plan, weights, None if logs is None else logs[:, rows], uniforms, units)
+    return [units[leaves] for leaves in plan.derive(_indices, rows.device)[-len(plan.leaves) :]]
+
+
+def _kernels() -> Any:
+    """Importing Numba is slow, so it waits for the first walk."""
+    return import_module("partita.dense.cpu.choices")
+
+
+def _flat(weights: Sequence[Tensor]) -> Any:
+    return np.concatenate([np.empty(0), *[stack.numpy(force=True).ravel() for stack in weights]])
+
+
+def _array(tensor: Tensor | None, dimensions: int) -> Any:
+    return np.empty((0,) * dimensions) if tensor is None else tensor.double().contiguous().numpy()
+
+
+def _by_layers(
+    plan: Plan, weights: Sequence[Tensor], logs: Tensor | None, uniforms: Tensor | None, units: Tensor
+) -> None:
+    indices = iter(plan.derive(_indices, units.device))
     for layer in reversed(plan.layers):
-        own = units[next(indices)]
-        stacked, terms = next(indices), [[next(indices) for _ in term] for term in layer.terms]
+        members, stacked = next(indices), next(indices)
+        own, terms = units[members], [[next(indices) for _ in term] for term in layer.terms]
         widths = [[int(plan.width[side[0]]) for side in term] for term in layer.terms]
         column = own
         if layer.stack != NONE:
             if logs is None:
-                column = choose(*distinct(weights[layer.stack], stacked[:, None], own))
+                scores, which = simplex.distinct(weights[layer.stack], stacked[:, None], own)
             else:
-                scores = weights[layer.stack][stacked[:, None], own].double()
-                column = choose(scores + _products(plan, logs, terms, widths), None)
+                scores, which = weights[layer.stack][stacked[:, None], own].double(), None
+                scores = scores + _products(plan, logs, terms, widths)
+            if uniforms is None:
+                column = scores.argmax(-1)
+            else:
+                column = simplex.choose(scores.softmax(-1, torch.float64), uniforms[members], which)
             column = column.masked_fill(own == NONE, NONE)
         for children, width in zip(terms, widths, strict=True):
             is_outer = plan.kronecker and len(width) > 1
@@ -48,7 +89,6 @@ def descend(
                 # A shared child is reached through one parent at most.
                 units.scatter_reduce_(0, nodes[:, None].expand_as(unit), unit.where(is_taken, NONE), "amax")
             column = column - size
-    return [units[leaves] for leaves in indices]
 
 
 def _products(plan: Plan, logs: Tensor, terms: list[list[Tensor]], widths: list[list[int]]) -> Tensor:

@@ -25,21 +25,14 @@ class Operands:
     weights: Sequence[Tensor]
     tables: Sequence[Tensor]
     codes: Tensor
+    hidden: Tensor | None = None  # variables that all rows miss, given only if ones give ones at every node
 
     @staticmethod
     def of(plan: Plan, tensors: Sequence[Tensor], codes: Tensor) -> Operands:
         return Operands(tensors[: len(plan.shapes)], tensors[len(plan.shapes) :], codes)
 
     def check(self, plan: Plan) -> None:
-        """A kernel trusts these shapes, and a parameter may have been replaced."""
-        came = [
-            *[stack.shape for stack in self.weights],
-            *[(len(table), *table.shape[2:]) for table in self.tables],
-        ]
-        if came != plan.operand_shapes:
-            raise ValueError(f"the parameters must have the shapes {plan.operand_shapes}, got {came}")
-        if len(kinds := {(tensor.dtype, tensor.device) for tensor in self.tensors}) > 1:
-            raise ValueError(f"the parameters must have one type and one device, got {kinds}")
+        check_shapes(plan, self.weights, self.tables)
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -75,6 +68,15 @@ class Scaled(NamedTuple):
 
     values: Tensor  # (rows, outputs, units), of size about 1; the gradient passes through these alone
     log_scale: Tensor  # (rows, outputs), finite, in float64
+
+
+def check_shapes(plan: Plan, weights: Sequence[Tensor], tables: Sequence[Tensor]) -> None:
+    """A kernel trusts these shapes, and a parameter may have been replaced."""
+    came = [*[stack.shape for stack in weights], *[(len(table), *table.shape[2:]) for table in tables]]
+    if came != plan.operand_shapes:
+        raise ValueError(f"the parameters must have the shapes {plan.operand_shapes}, got {came}")
+    if len(kinds := {(tensor.dtype, tensor.device) for tensor in (*weights, *tables)}) > 1:
+        raise ValueError(f"the parameters must have one type and one device, got {kinds}")
 
 
 def row_numbers(like: Tensor) -> Tensor:

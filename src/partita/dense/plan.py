@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
+from math import prod
 from typing import Any, TypeVar
 
 import numpy as np
@@ -181,6 +182,21 @@ class Plan:
     def sums(self) -> list[Array]:
         """The nodes of each stack of matrices, in its order."""
         return self._by_stack(np.flatnonzero((self.variable == NONE) & (self.stack != NONE)))
+
+    @cached_property
+    def term_columns(self) -> Array:
+        """The length of each term."""
+        is_outer = self.kronecker & (self.right != NONE)
+        return self.width[self.left] * np.where(is_outer, self.width[self.right], 1)
+
+    @cached_property
+    def matrix_start(self) -> Array:
+        """Where each inner node's matrix starts among all stacks' entries. A partial product's is at their end."""
+        starts = np.cumsum([0, *map(prod, self.shapes)])
+        sizes = np.array([*[rows * columns for _, rows, columns in self.shapes], 0])
+        stack = np.where(self.variable == NONE, self.stack, NONE)
+        start: Array = starts[stack] + self.index * sizes[stack]
+        return start
 
     def _by_stack(self, nodes: Array) -> list[Array]:
         nodes = nodes[np.lexsort([self.index[nodes], self.stack[nodes]])]

@@ -10,11 +10,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from partita import backends
-from partita.checks import is_eager
 from partita.dense import pages
+from partita.dense.fused import on_cpu
 from partita.dense.recomputed import is_tracked
 
 _WORTH_A_KERNEL = 1 << 20  # multiply-adds
@@ -74,10 +72,7 @@ def _is_plain(tensor: Tensor) -> bool:
 def _takes_kernel(a: Tensor, b: Tensor, dtype: torch.dtype) -> bool:
     (rows, terms), columns = a.shape[-2:], b.shape[2]
     return (
-        a.is_cpu
-        and is_eager(a, b)
-        and backends.backend.get() != "portable"
-        and forward_ad._current_level < 0
+        on_cpu(a, b)
         and b.shape[:2] == (len(a), terms)
         and a.numel() * columns >= _WORTH_A_KERNEL
         and min(rows, terms, columns) >= _SMALLEST_SIDE

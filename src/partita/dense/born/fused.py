@@ -9,15 +9,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.nn.functional import pad
 
-from partita import backends
-from partita.checks import is_eager
 from partita.dense.born import gram
 from partita.dense.born.gram import Gram, Grams
 from partita.dense.born.program import HEADER, Node, Role, cell_size, program, roles
 from partita.dense.evaluation import evaluate
+from partita.dense.fused import on_cpu
 from partita.dense.operands import Operands
 from partita.dense.plan import NONE, Array, Plan
 
@@ -27,14 +25,10 @@ _CUTS_KEPT = 16
 
 
 def can_run(plan: Plan, *tensors: Tensor) -> bool:
-    if not is_eager(*tensors) or forward_ad._current_level >= 0:
+    if not on_cpu(*tensors):
         return False
     own = plan.derive(program)
-    return (
-        tensors[0].is_cpu
-        and backends.backend.get() != "portable"
-        and own.widest * max(own.widest, own.columns) <= _LARGEST_MATRIX
-    )
+    return own.widest * own.columns <= _LARGEST_MATRIX
 
 
 def flat_weights(plan: Plan, weights: Sequence[Tensor], like: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from torch import Tensor
 from partita.dense.born import fused, gram
 from partita.dense.born.factors import Factor, log2_size, product, shifted, stacked
 from partita.dense.exact import finite
-from partita.dense.operands import Operands, leaf_variables, row_numbers
+from partita.dense.operands import Operands, check_shapes, leaf_variables, row_numbers
 from partita.dense.plan import NONE, Plan
 from partita.dense.precision import widened
 from partita.dense.recomputed import is_tracked
@@ -101,7 +101,7 @@ class Network:
     def flat(self) -> tuple[Tensor, Tensor]:
         """The same and the weights, as the kernels take them."""
         with torch.inference_mode(False):
-            Operands(self.weights, self._by_entry, self.tables[0]).check(self.plan)
+            check_shapes(self.plan, self.weights, self._by_entry)
             weights = fused.flat_weights(self.plan, self.weights, self.tables[0])
             if self.is_unitary:
                 return self.plan.derive(fused.identities), weights

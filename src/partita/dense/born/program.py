@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import IntEnum
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,7 +51,7 @@ class Program:
     terms: Array
     order: Array
     widest: int
-    columns: int  # the most of any term
+    columns: int  # the most of any term, and at least `widest`
     size: int  # the reals of all cells
 
 
@@ -69,13 +68,11 @@ def program(plan: Plan) -> Program:
 
     counts = np.diff(plan.term_start)
     owner, is_alone = np.arange(ones).repeat(counts), plan.right == NONE
-    right_width = np.where(is_alone, 1 if plan.kronecker else width[plan.left], width[plan.right])
-    columns = right_width * (width[plan.left] if plan.kronecker else 1)
+    columns = plan.term_columns
+    right_width = columns // width[plan.left] if plan.kronecker else columns
     before = np.append(0, columns.cumsum())
     stride = np.where(plan.stack == NONE, widest, np.diff(before[plan.term_start]))
-    stacks = np.cumsum([0, *map(prod, plan.shapes)])
-    matrix = stacks[plan.stack[owner]] + (np.maximum(plan.index, 0) * plan.width * stride)[owner]
-    weights = matrix + before[:-1] - before[plan.term_start[owner]]
+    weights = plan.matrix_start[owner] + before[:-1] - before[plan.term_start[owner]]
 
     terms = Term(plan.left, np.where(is_alone, ones, plan.right), right_width, columns, weights)
     rest = plan.term_start[:-1], plan.term_start[1:], stride, plan.stack, plan.index, plan.variable

@@ -14,6 +14,7 @@ from partita.codegen import llvm, native
 from partita.codegen.threads import run_on_threads
 from partita.dense.cpu.blocks import Numbers, element_of, record
 from partita.dense.cpu.forward import Forward
+from partita.dense.cpu.pruning import pruned
 from partita.dense.cpu.reverse import PROGRESS_STRIDE, Reverse
 from partita.dense.cpu.tile import MAX_ROWS, Frame, Tile, thread_size
 from partita.dense.fused import Outcome, laid_out
@@ -69,6 +70,8 @@ def run(
     plan: Plan, operands: Operands, mode: Mode, wanted: Sequence[bool] = (), cotangents: Tensor | None = None
 ) -> Outcome:
     steps, dtype, codes, rows = plan.derive(schedule), operands.dtype, operands.codes, len(operands.codes)
+    if operands.hidden is not None and mode is Mode.FORWARD:
+        steps = pruned(steps, operands.hidden.numpy(), len(plan.shapes))
     last, parts = _workspace.owner, 1 + dtype.is_complex
     resumes = mode is Mode.REVERSE and last is not None and last.codes is codes
     tiling: Tiling = last if resumes else _tiling(steps, operands, mode)

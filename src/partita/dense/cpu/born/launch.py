@@ -73,7 +73,7 @@ def pull_back(rows: Rows, slopes: Tensor) -> tuple[Tensor, Tensor, Tensor | None
 def draw(rows: Rows, tables: Sequence[Tensor], shares: Tensor, uniforms: Tensor, values: Tensor) -> Tensor:
     """Fills in the hidden `values` from complex, contiguous tables, and gives what `integrate` does."""
     own, visits, roots = rows.plan.derive(program), rows.plan.derive(walk), _roots(rows)
-    vector_size = -(-2 * max(own.widest, own.columns) // 8) * 8
+    vector_size = -(-2 * own.columns // 8) * 8
     path = (2 * int(Visit(*visits.T).depth.max()) + 1) * vector_size
     tile = max(1, min(_TILE, len(values), _PATH_REALS // path))
     items = rows.count * -(-len(values) // tile)
@@ -116,7 +116,7 @@ def _launch(
 ) -> None:
     """The frame has `more` after it. Fields that are not `given` and that the recursion does not need are 0."""
     own, shards = rows.plan.derive(program), _shards(rows, items)
-    longest = max([own.widest, own.columns, *[table.shape[2] for table in tables]])
+    longest = max([own.columns, *[table.shape[2] for table in tables]])
     scratch_size = 2 * (own.widest + 16) * (12 * (longest + 16) + 24 * (own.widest + 16))
     own_size = 0 if rows.vectors is None else own.size
     sizes = [shards * size for size in (scratch_size, own_size, own_size * given.get("is_reverse", 0))]
