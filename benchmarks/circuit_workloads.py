@@ -10,8 +10,8 @@ from cirkit.backend.torch import semiring, utils
 from cirkit.backend.torch.queries import IntegrateQuery, SamplingQuery
 from cirkit.pipeline import PipelineContext
 from cirkit.symbolic import functional, layers
-from cirkit.templates.data_modalities import image_data
-from cirkit.templates.utils import Parameterization
+from cirkit.templates.region_graph import LinearTree, QuadTree
+from cirkit.templates.utils import Parameterization, name_to_input_layer_factory, parameterization_to_factory
 from cirkit.utils.scope import Scope
 
 import partita
@@ -36,23 +36,26 @@ class Workload:
 
 
 class Twins:
-    """cirkit's binary quad-tree of products and sums, folded and optimized, over a square image."""
+    """cirkit's binary quad-tree of products and sums, or its chain, folded and optimized, over a square image."""
 
-    def __init__(self, side, units, is_squared, device, product):
-        self.product = product
+    def __init__(self, side, units, is_squared, device, product, is_chain=False, values=VALUES):
+        self.product, self.values = product, values
         self.side, self.units, self.is_squared, self.device = side, units, is_squared, device
-        amplitudes = Parameterization(dtype="complex", initialization="uniform")
-        options = (
-            {"input_params": {"weight": amplitudes}, "sum_weight_param": amplitudes} if is_squared else {}
-        )
-        self.symbolic = image_data(
-            (1, side, side),
-            "quad-tree-2",
-            input_layer="embedding" if is_squared else "categorical",
+        if is_squared:
+            weights = parameterization_to_factory(Parameterization(dtype="complex", initialization="uniform"))
+            leaves = name_to_input_layer_factory("embedding", num_states=values, weight_factory=weights)
+        else:
+            weights = parameterization_to_factory(
+                Parameterization(activation="softmax", initialization="normal")
+            )
+            leaves = name_to_input_layer_factory("categorical", num_categories=values)
+        graph = LinearTree(side * side) if is_chain else QuadTree((1, side, side), num_patch_splits=2)
+        self.symbolic = graph.build_circuit(
+            input_factory=leaves,
+            sum_product="cp-t" if product == "hadamard" else "tucker",
+            sum_weight_factory=weights,
             num_input_units=units,
-            sum_product_layer="cp-t" if product == "hadamard" else "tucker",
             num_sum_units=units,
-            **options,
         )
         ring = "complex-lse-sum" if is_squared else "lse-sum"
         self.context = PipelineContext(backend="torch", semiring=ring, fold=True, optimize=True)
@@ -63,8 +66,8 @@ class Twins:
         self.hidden = Scope(range(side * side // 2, side * side))
         self.observed = torch.arange(side * side, device=device) < side * side // 2
 
-    def model(self, kind):
-        """A new model of Partita's, whose parameters cirkit's are set to."""
+    def model(self, kind, change=lambda model: None):
+        """A new model of Partita's, after a `change`, whose parameters cirkit's are set to."""
         position = {layer: number for number, layer in enumerate(self.layers)}
         below = self.symbolic.layer_inputs
         graph = [
@@ -72,10 +75,11 @@ class Twins:
             for own in self.layers
         ]
         model = kind(
-            regions.RegionGraph.from_list(graph), inputs.Categorical(VALUES), self.units, self.product
+            regions.RegionGraph.from_list(graph), inputs.Categorical(self.values), self.units, self.product
         )
         model.to(self.device)
         with torch.no_grad():
+            change(model)
             for layer, stack, index in zip(self.layers, model.plan.stack, model.plan.index, strict=True):
                 (parameter,) = layer.params.values()
                 theirs, fold = self.context._compiler.state.retrieve_compiled_parameter(*parameter.inputs)
@@ -84,7 +88,7 @@ class Twins:
         return model
 
     def images(self, batch):
-        return torch.randint(VALUES, (batch, self.side**2), device=self.device)
+        return torch.randint(self.values, (batch, self.side**2), device=self.device)
 
     @cached_property
     def square(self):
@@ -93,6 +97,24 @@ class Twins:
     @cached_property
     def partition(self):
         return self.context.compile(functional.integrate(self.square)).to(self.device)
+
+    @cached_property
+    def half(self):
+        integrated = functional.integrate(self.square if self.is_squared else self.symbolic, self.hidden)
+        return self.context.compile(integrated).to(self.device)
+
+    def peer_half_marginals(self, x):
+        """cirkit's ways to the probability of an image's upper half. Its constant Z is left out of their time."""
+        half = self.half
+        if not self.is_squared:
+            return [lambda: half(x).flatten(), self.peer_marginal(x, self.observed[None])]
+        log_z = self.partition().detach().flatten().real
+        return [lambda: half(x).flatten().real - log_z]
+
+    def peer_marginal(self, x, observed):
+        """Under any masks, which cirkit takes only for a monotonic circuit."""
+        query, hidden = IntegrateQuery(self.peer), ~observed
+        return lambda: query(x, integrate_vars=hidden).flatten()
 
     def peer_log_prob(self, x):
         logs = self.peer(x).flatten()
@@ -113,27 +135,17 @@ def likelihood(kind, side, units, batch, device="cpu", product="hadamard"):
 
 
 def half_marginal(kind, side, units, batch, device="cpu"):
-    """The probability of an image's upper half. cirkit's constant Z is left out of its time."""
     pair = _pair(kind, side, units, device)
     model, x = pair.model(kind), pair.images(batch)
-    integrated = functional.integrate(pair.square if pair.is_squared else pair.symbolic, pair.hidden)
-    marginal = pair.context.compile(integrated).to(device)
-    if pair.is_squared:
-        log_z = pair.partition().detach().flatten().real
-        theirs = [lambda: marginal(x).flatten().real - log_z]
-    else:
-        query, hidden = IntegrateQuery(pair.peer), ~pair.observed[None]
-        theirs = [lambda: marginal(x).flatten(), lambda: query(x, integrate_vars=hidden).flatten()]
-    return _queries(lambda: model.log_prob(x, pair.observed), *theirs)
+    return _queries(lambda: model.log_prob(x, pair.observed), *pair.peer_half_marginals(x))
 
 
 def masked_marginal(kind, side, units, batch, device="cpu"):
     """Each pixel of each image is observed or not at random."""
     pair = _pair(kind, side, units, device)
-    model, x, query = pair.model(kind), pair.images(batch), IntegrateQuery(pair.peer)
-    hidden = torch.rand(x.shape, device=device) < 0.5
-    observed = ~hidden
-    return _queries(lambda: model.log_prob(x, observed), lambda: query(x, integrate_vars=hidden).flatten())
+    model, x = pair.model(kind), pair.images(batch)
+    observed = torch.rand(x.shape, device=device) < 0.5
+    return _queries(lambda: model.log_prob(x, observed), pair.peer_marginal(x, observed))
 
 
 def sampling(kind, side, units, batch, device="cpu"):
@@ -147,12 +159,19 @@ def sampling(kind, side, units, batch, device="cpu"):
 
 
 def training_step(kind, side, units, batch, device="cpu", product="hadamard"):
-    """Loss, gradient and update. Both sides take a fused Adam, but a unitary circuit takes POGO."""
     pair = _pair(kind, side, units, device, product)
-    model, x = pair.model(kind), pair.images(batch)
-    optimizer = (optim.POGO if kind is partita.UnitaryCircuit else optim.Adam)(model.parameters())
-    theirs = _step(lambda: -pair.peer_log_prob(x).sum(), optim.Adam(pair.peer.parameters()))
-    return Workload(_step(lambda: model.loss(x), optimizer), [theirs]).check()
+    ours, theirs = steps(pair, pair.model(kind), pair.images(batch))
+    return Workload(ours, [theirs]).check()
+
+
+def steps(pair, model, x):
+    """Loss, gradient and update. Both sides take a fused Adam, but a unitary circuit takes POGO."""
+    theirs = step(lambda: -pair.peer_log_prob(x).sum(), optim.Adam(pair.peer.parameters()))
+    return step(lambda: model.loss(x), optimizer_of(model)), theirs
+
+
+def optimizer_of(model):
+    return (optim.POGO if isinstance(model, partita.UnitaryCircuit) else optim.Adam)(model.parameters())
 
 
 def _queries(*functions):
@@ -160,12 +179,12 @@ def _queries(*functions):
     return Workload(ours, theirs).check()
 
 
-def _step(loss, optimizer):
-    def step():
+def step(loss, optimizer):
+    def run():
         optimizer.zero_grad()
         value = loss()
         value.backward()
         optimizer.step()
         return -value.detach()
 
-    return step
+    return run

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from inspect import unwrap
 from numbers import Real
 from typing import Any
 
@@ -9,6 +10,10 @@ import torch
 from torch import Tensor
 
 Group = dict[str, Any]
+
+# Torch wraps these two to keep its compiler out of them, and the wrapper takes over a second to import it.
+_add_param_group = unwrap(torch.optim.Optimizer.add_param_group)
+_zero_grad = unwrap(torch.optim.Optimizer.zero_grad)
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -21,8 +26,11 @@ class Optimizer(torch.optim.Optimizer):
                 self._update(group)
         return loss
 
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        _zero_grad(self, set_to_none)
+
     def add_param_group(self, param_group: Group) -> None:
-        super().add_param_group(param_group)
+        _add_param_group(self, param_group)
         try:
             self._check(param_group)
         except ValueError:

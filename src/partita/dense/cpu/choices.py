@@ -59,9 +59,8 @@ def descend(plan: Columns, weights: Reals, logs: Reals, rows: Array, uniforms: R
     A unit's running sums are kept from one walk to the next for as long as the row stays the same.
     """
     for node in plan.order[::-1]:
-        start, size = plan.start[node], plan.start[node + 1] - plan.start[node]
-        below, best = np.empty((plan.width[node], size)), np.empty(plan.width[node], np.int64)
-        made_for = np.full(plan.width[node], -1)
+        factors = plan.factors[plan.start[node] : plan.start[node + 1]]
+        below, made_for = np.empty((plan.width[node], len(factors))), np.full(plan.width[node], -1)
         for walk in range(len(rows)):
             row, unit = rows[walk], units[node, walk]
             if unit < 0:
@@ -69,28 +68,50 @@ def descend(plan: Columns, weights: Reals, logs: Reals, rows: Array, uniforms: R
             column = unit
             if plan.matrix[node] >= 0:
                 if made_for[unit] != row:
-                    made_for[unit], top, total = row, -np.inf, 0.0
-                    best[unit] = 0
-                    for each in range(size):
-                        score = weights[plan.matrix[node] + unit * size + each]
-                        if len(logs):
-                            left, right = plan.factors[start + each, 0], plan.factors[start + each, 2]
-                            score += logs[left, row, plan.factors[start + each, 1]]
-                            score += logs[right, row, plan.factors[start + each, 3]] if right >= 0 else 0.0
-                        below[unit, each] = score
-                        if score > top:
-                            top, best[unit] = score, each
-                    for each in range(size if len(uniforms) else 0):
-                        total += np.exp(below[unit, each] - top)
-                        below[unit, each] = total
-                column = best[unit]
-                if len(uniforms):
-                    column, last, target = 0, size - 1, uniforms[node, walk] * below[unit, size - 1]
-                    while column < last:
-                        middle = (column + last) // 2
-                        column, last = (
-                            (middle + 1, last) if below[unit, middle] <= target else (column, middle)
-                        )
-            for side in (0, 2):
-                if (child := plan.factors[start + column, side]) >= 0:
-                    units[child, walk] = plan.factors[start + column, side + 1]
+                    made_for[unit] = row
+                    _score(
+                        below[unit], weights[plan.matrix[node] + unit * len(factors) :], factors, logs, row
+                    )
+                    if len(uniforms):
+                        _accumulate(below[unit])
+                column = _drawn(below[unit], uniforms[node, walk]) if len(uniforms) else _largest(below[unit])
+            units[factors[column, 0], walk] = factors[column, 1]
+            if factors[column, 2] >= 0:
+                units[factors[column, 2], walk] = factors[column, 3]
+
+
+@jit
+def _score(scores: Reals, logits: Reals, factors: Array, logs: Reals, row: int) -> None:
+    for column in range(len(scores)):
+        product = 0.0
+        if len(logs):
+            product = logs[factors[column, 0], row, factors[column, 1]]
+            if factors[column, 2] >= 0:
+                product += logs[factors[column, 2], row, factors[column, 3]]
+        scores[column] = logits[column] + product
+
+
+@jit
+def _largest(scores: Reals) -> int:
+    best = 0
+    for column in range(len(scores)):
+        if scores[column] > scores[best]:
+            best = column
+    return best
+
+
+@jit
+def _accumulate(scores: Reals) -> None:
+    top, total = scores[_largest(scores)], 0.0
+    for column in range(len(scores)):
+        total += np.exp(scores[column] - top)
+        scores[column] = total
+
+
+@jit
+def _drawn(below: Reals, uniform: float) -> int:
+    first, size, target = 0, len(below), uniform * below[-1]
+    while size > 1:
+        first += size // 2 * (below[first + size // 2 - 1] <= target)
+        size -= size // 2
+    return first
