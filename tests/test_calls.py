@@ -67,3 +67,21 @@ def test_a_mask_may_be_edited_once_it_has_been_given():
     expected = d.log_prob(tags)
     mask[0] = False
     close(d.log_prob(tags), expected)
+
+
+def test_under_a_transform_a_mask_that_cannot_be_avoided_is_exact_or_refused():
+    edges = torch.randn(2, 3, 2, 2, dtype=torch.float64)
+    best = LinearChainCRF(edges).argmax
+
+    def log_prob(mask):
+        masked = edges.index_fill(1, torch.tensor([1]), mask)
+        return torch.vmap(lambda e, value: LinearChainCRF(e).log_prob(value))(masked, best)
+
+    close(log_prob(-1e9), log_prob(0), 1e-5)
+    with pytest.raises(ValueError, match="huge finite mask"):
+        log_prob(-1e13)
+
+
+def test_large_results_of_any_batch_shape():
+    edges = torch.zeros(2, 2, 150, 32, 32, dtype=torch.float64)
+    close(LinearChainCRF(edges).marginals, edges + 1 / 32**2)

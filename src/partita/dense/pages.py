@@ -40,7 +40,7 @@ class Workspace(threading.local):
     def take(self, size: int, owner: object = None) -> Tensor:
         if size > KEPT_BYTES:
             return empty([size], torch.uint8)
-        if self._kept is None or len(self._kept) < size:
+        if self._kept is None or self._kept.nbytes < size:
             self._kept = empty([size], torch.uint8)
         self.owner = owner
         return self._kept

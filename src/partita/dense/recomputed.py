@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+
+from partita import modes
 
 from partita.checks import is_eager
 
@@ -15,9 +16,7 @@ Computation = Callable[..., Sequence[Tensor]]
 
 def is_tracked(*tensors: Tensor) -> bool:
     """Whether autograd, in either mode, may ask for a derivative of what is computed from these."""
-    return forward_ad._current_level >= 0 or (
-        torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
-    )
+    return modes.is_forward_mode() or (torch.is_grad_enabled() and any(t.requires_grad for t in tensors))
 
 
 def is_plain_backward(cotangent: Tensor) -> bool:

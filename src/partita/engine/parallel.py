@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import torch
 from torch import Tensor
 
-from partita import checks
+from partita import checks, modes
 from partita.backends import backend
 from partita.codegen.threads import run_on_threads
 
@@ -22,8 +22,8 @@ def may_run_on(*tensors: Tensor) -> bool:
         checks.is_eager(*tensors)
         and tensors[0].is_cpu
         and backend.get() in ("auto", "cpu")
-        and torch.autograd.forward_ad._current_level < 0
-        and not torch._C._functorch.is_legacy_batchedtensor(tensors[0])  # by `is_grads_batched`
+        and not modes.is_forward_mode()
+        and not modes.is_batched_gradient(tensors[0])
     )
 
 

@@ -10,9 +10,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from partita import backends
+from partita import backends, modes
 from partita.checks import is_eager
 from partita.engine import dispatch, lockstep
 from partita.engine.program import Program
@@ -25,7 +24,7 @@ Evaluate = Callable[[Scores], Tensor]
 
 def applies(program: Program, scores: Scores) -> bool:
     """Whether a gradient is needed in a large matrix, and none of the matrices has a batch of its own."""
-    if torch.compiler.is_compiling() or not torch.is_grad_enabled():
+    if torch.compiler.is_compiling() or not (torch.is_grad_enabled() and program.matrices):
         return False
     return (
         any(scores[i].requires_grad and lockstep.is_large(program, i, scores[i]) for i in program.matrices)
@@ -35,7 +34,7 @@ def applies(program: Program, scores: Scores) -> bool:
         )
         and backends.backend.get() in ("auto", "cpu")
         and is_eager(*scores)
-        and forward_ad._current_level < 0
+        and not modes.is_forward_mode()
     )
 
 

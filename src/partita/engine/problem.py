@@ -49,6 +49,10 @@ def prefers_operations() -> bool:
     return backend.get() != "portable" and not modes.is_forward_mode()
 
 
+# There masks cannot be made smaller. Up to this log Z, float64 rounds it by about 1e-4 at most.
+_SWAMPING_UNDER_TRANSFORMS = 8 * SWAMPING
+
+
 class Problem:
     """Each tensor has the shape that the program declares, after dimensions that broadcast to `batch`.
 
@@ -96,20 +100,26 @@ class Problem:
         share, swamped = _difference(weight, log_z), log_z.detach().abs() > SWAMPING
         if not checks.is_eager(log_z):
             message = "log_prob cannot be exact under a transform when a huge finite mask cannot be avoided"
-            return share + checks.unless(
-                swamped & (log_z.abs() > 512 * SWAMPING) & log_z.isfinite(), swamped * 0, message
-            )
+            is_inexact = (log_z.detach().abs() > _SWAMPING_UNDER_TRANSFORMS) & log_z.isfinite()
+            return share + checks.unless(is_inexact, swamped * 0, message)
         may_overflow = self.scores[0].dtype == torch.float64  # two of its `finfo.min` add up to -inf
         if devices.any_of(swamped & (log_z.isfinite() | may_overflow)):
-            full = self.expand(share.shape)
-            request = full._request()
-            for reduction in huge_masks.reductions(request.scores, request.degree):
-                scores = [reduction.apply(s).view(*full.batch, *s.shape[1:]) for s in request.scores]
-                reduced = full.with_scores(scores)
-                better = _difference(part(reduced), reduced.log_partition())
-                better = reduction.restore(better.flatten()).view_as(better)
-                share = torch.where(swamped & ~better.isnan(), better, share)
-                swamped = swamped & better.isnan()
+            return self.expand(share.shape)._share_with_smaller_masks(part, share, swamped)
+        return share
+
+    def _share_with_smaller_masks(
+        self, part: Callable[[Problem], Tensor], share: Tensor, swamped: Tensor
+    ) -> Tensor:
+        """`share`, made exact in the items that are `swamped`."""
+        request = self._request()
+        for reduction in huge_masks.reductions(request.scores, request.degree):
+            reduced = self.with_scores(
+                [reduction.apply(s).view(*self.batch, *s.shape[1:]) for s in request.scores]
+            )
+            better = _difference(part(reduced), reduced.log_partition())
+            better = reduction.restore(better.flatten()).view_as(better)
+            share = torch.where(swamped & ~better.isnan(), better, share)
+            swamped = swamped & better.isnan()
         return share
 
     def marginals(self) -> tuple[Tensor, Tensor]:

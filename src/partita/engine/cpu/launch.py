@@ -54,13 +54,13 @@ class _Plan(NamedTuple):
 
 
 def run(request: Request) -> Results:
-    layout, sizes = request.layout, tuple(request.largest.values.items())
+    layout, leading, sizes = request.layout, request.leading, tuple(request.largest.values.items())
     threads = min(torch.get_num_threads(), request.items)
-    plan = _plan(layout, sizes, request.leading, tuple(request.wanted), threads)
+    plan = _plan(layout, sizes, leading, tuple(request.wanted), threads)
     memory.require(plan.bytes, request)
 
-    value = torch.empty(*request.leading, dtype=torch.float64, device=HOST)
-    arrays = [shape and pages.empty(shape, layout.dtype) for shape in plan.shapes]
+    value = torch.empty(*leading, dtype=torch.float64, device=HOST)
+    arrays = [None if shape is None else pages.empty(shape, layout.dtype) for shape in plan.shapes]
     results = Results(value, arrays, np.empty(request.items, np.int64))
     if plan.common:
         launch(plan.common, request, results, np.arange(0, request.items, plan.common.pack), threads, sizes)
@@ -191,7 +191,7 @@ def _append_tensors(fields: list[int], request: Request) -> list[Tensor]:
 
 def _address(integers: Array) -> int:
     """In a quarter of the time of `integers.ctypes.data`."""
-    return ctypes.addressof(ctypes.c_char.from_buffer(integers))
+    return ctypes.addressof(ctypes.c_char.from_buffer(integers.data))
 
 
 def _useful_threads(threads: int, items: int, bytes_per_item: int) -> int:
