@@ -1,13 +1,16 @@
 """The `partita` command. Imports are most of its time, so each waits until the arguments or the file call for it."""
 
+import atexit
 import gc
 import os
 import signal
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
+from typing import NoReturn
 
 from partita.cli import options, paths, table_options
 
@@ -20,10 +23,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _run(argv)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    status = _run(sys.argv[1:])
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # or Ctrl-C in the exit handlers would print a traceback
-    gc.freeze()  # collecting torch's objects would delay the exit by most of a second
-    return status
+    _end(_run(sys.argv[1:]))
+
+
+def _end(status: int) -> NoReturn:
+    """Runs the exit handlers, but does not take torch apart, which would last as long as most commands' work."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # or Ctrl-C in a handler would print a traceback
+    atexit._run_exitfuncs()
+    with suppress(OSError):  # what is left belongs to a command that has failed already
+        sys.stdout.flush()
+    os._exit(status)
 
 
 def _run(argv: Sequence[str]) -> int:
@@ -35,7 +44,7 @@ def _run(argv: Sequence[str]) -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # it is flushed once more at exit
         return 141
     except (OSError, ValueError, MemoryError, ModuleNotFoundError) as error:
         print("partita: error:", _message(error), file=sys.stderr)
