@@ -1,4 +1,5 @@
 import importlib.util
+import io
 from xml.etree import ElementTree
 
 import matplotlib
@@ -150,3 +151,12 @@ def test_a_missing_extra_is_named(monkeypatch):
     )
     with pytest.raises(ModuleNotFoundError, match=r"needs matplotlib.*pip install"):
         extras.require("plot", "partita.plot")
+
+
+def test_an_arrow_s_head_is_clear_of_its_box_in_the_first_drawing():
+    tables = [(("a",), torch.full((2,), 0.5)), (("a", "b"), torch.full((2, 2), 0.5))]
+    figure = plot.network(partita.BayesianNetwork({"a": 2, "b": 2}, tables))
+    first, second = io.BytesIO(), io.BytesIO()
+    for file in (first, second):
+        figure.savefig(file, format="raw")
+    assert first.getvalue() == second.getvalue()

@@ -16,7 +16,8 @@ from partita.logic.cnf import CNF
 from partita.vtree import Vtree
 
 _MOST_PIXELS = 8000  # along a side
-_STYLE = {"svg.fonttype": "none"}  # text, not outlines: it can be searched, and the viewer finds its glyphs
+# Text, not outlines: it can be searched, and the viewer finds its glyphs.
+_STYLE: Any = {"svg.fonttype": "none"}
 
 
 def run(arguments: Namespace) -> None:

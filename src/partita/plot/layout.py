@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, PathPatch
 from matplotlib.path import Path
@@ -50,7 +51,7 @@ def draw(nodes: Sequence[Node], ax: Axes | None, arrows: bool = False, has_key: 
     bends = _BEND * (ends[:, 1] > starts[:, 1] + 1)
     if arrows:
         for start, end, bend, child in zip(starts, ends, bends, edges[:, 1], strict=True):
-            ax.add_artist(_arrow(start, end, bend, boxes[child]))
+            ax.add_artist(_Arrow(start, end, bend, boxes[child]))
     else:
         ax.add_artist(_lines(starts, ends, bends, spacing / _LAYER))
     ax.set(xlim=(-0.7, xs.max() + 0.7), ylim=(depths.max() + 0.5, -0.5))
@@ -63,10 +64,23 @@ def _box(ax: Axes, node: Node, place: np.ndarray) -> Text:
     return ax.text(place[0], place[1], node.text, ha="center", va="center", size=9, bbox=box, **LITERAL)
 
 
-def _arrow(start: np.ndarray, end: np.ndarray, bend: float, target: Text) -> FancyArrowPatch:
-    shape: dict[str, Any] = {"arrowstyle": "-|>", "connectionstyle": f"arc3,rad={bend}", "mutation_scale": 9}
-    box = target.get_bbox_patch()
-    return FancyArrowPatch(tuple(start), tuple(end), patchB=box, shrinkA=0, shrinkB=10, **shape, **_EDGE)
+class _Arrow(FancyArrowPatch):
+    """It stops short of its target's box."""
+
+    def __init__(self, start: np.ndarray, end: np.ndarray, bend: float, target: Text) -> None:
+        shape: dict[str, Any] = {
+            "arrowstyle": "-|>",
+            "connectionstyle": f"arc3,rad={bend}",
+            "mutation_scale": 9,
+        }
+        super().__init__(
+            tuple(start), tuple(end), patchB=target.get_bbox_patch(), shrinkA=0, **shape, **_EDGE
+        )
+        self._target = target
+
+    def draw(self, renderer: RendererBase) -> None:
+        self._target.update_bbox_position_size(renderer)  # the box is drawn later, and has no size until then
+        super().draw(renderer)
 
 
 def _lines(starts: np.ndarray, ends: np.ndarray, bends: np.ndarray, aspect: float) -> PathPatch:
