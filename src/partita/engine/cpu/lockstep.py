@@ -1,7 +1,8 @@
 """log Z and its gradient for items that share a large matrix: each thread runs a pack of them in lockstep."""
 
-from functools import partial
-from math import ceil
+from functools import cache, lru_cache, partial
+from math import ceil, prod
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from partita import memory
 from partita.codegen import llvm as ir
 from partita.codegen.llvm import F32, F64, Pointer, Value, select, when
+from partita.devices import HOST
 from partita.engine.cpu.chart import Chart
 from partita.engine.cpu.kernel import Kernel, Variant, spread
 from partita.engine.cpu.launch import Sizes, chart_bytes, launch
@@ -21,62 +23,88 @@ from partita.engine.kernels.flows import NARROW_DEGREE, Flows
 from partita.engine.kernels.operations import can_narrow
 from partita.engine.kernels.sweeps import sweep_down
 from partita.engine.lockstep import LARGEST_PACK, MEMBER, MEMBERS, ROW, SEEDS, in_lockstep
-from partita.engine.program import Group
-from partita.engine.request import Request, Results, Status
+from partita.engine.program import Group, Program
+from partita.engine.request import Array, Operation, Request, Results, Status
 
 _PACK_BYTES = 400 << 20  # of chart per thread, unless one item needs more
 
 
+class _Packs(NamedTuple):
+    sizes: Sizes
+    integers: list[Tensor]  # each item's `MEMBERS` and `ROW`, were it the first of a pack
+    queues: list[Array]  # of the packs that run at once, no two of which have the same `ROW`
+
+
 def run(request: Request, seeds: Tensor | None = None) -> Results | None:
     """None if some item needs more care. Arrays are scaled by `seeds`, and a matrix's is summed over the items."""
-    program, single = request.program, request.scores[0].dtype == torch.float32
+    dtype = request.layout.dtype
+    seeds = torch.ones(request.items, dtype=dtype, device=HOST) if seeds is None else seeds
+    is_short = request.program.degree.evaluate(request.largest) <= NARROW_DEGREE
+    for variant in _variants(request.program, request.operation, dtype == torch.float32, is_short):
+        if results := _attempt(variant, request, seeds):
+            return results
+    return None
+
+
+@cache
+def _variants(program: Program, operation: Operation, single: bool, is_short: bool) -> list[Variant]:
     if not all(LanesWithin.fits(group) for group in in_lockstep(program).groups if group.matrix):
-        return None
-    seeds = request.scores[0].new_ones(request.items) if seeds is None else seeds
-    variant = Variant(in_lockstep(program), request.operation, single, scaled=True)
-    narrow = single and can_narrow(program, request.operation) and request.degree <= NARROW_DEGREE
-    results = _attempt(variant._replace(narrow=True), request, seeds) if narrow else None
-    return results or _attempt(variant, request, seeds)
+        return []
+    variant = Variant(in_lockstep(program), operation, single, scaled=True)
+    return (
+        [variant._replace(narrow=True), variant]
+        if single and is_short and can_narrow(program, operation)
+        else [variant]
+    )
 
 
 def _attempt(variant: Variant, request: Request, seeds: Tensor) -> Results | None:
-    items, shared = request.items, request.program.matrices
-    threads = min(torch.get_num_threads(), items)
-    pack = _pack(variant, request, threads)
-    shapes = [(threads if i in shared else items, *score.shape[1:]) for i, score in enumerate(request.scores)]
-    entries = sum(np.prod(shape) for shape, wanted in zip(shapes, request.wanted, strict=True) if wanted)
-    memory.require(
-        entries * seeds.element_size() + threads * chart_bytes(variant, _sizes(request, pack)), request
+    items, shared, threads = (
+        request.items,
+        request.program.matrices,
+        min(torch.get_num_threads(), request.items),
     )
+    packs = _packs(variant, tuple(request.dimensions.items()), items, threads)
+    shapes = {
+        position: (threads if position in shared else items, *request.layout.shapes[position])
+        for position, is_wanted in enumerate(request.wanted)
+        if is_wanted
+    }
+    results_bytes = sum(map(prod, shapes.values())) * seeds.element_size()
+    memory.require(results_bytes + threads * chart_bytes(variant, packs.sizes), request)
 
-    position = torch.arange(items, device="cpu")
-    integers = [*request.integers, (items - position).clamp(max=pack), position // pack % threads]
-    tensors = [*request.scores, seeds, *integers, *request.extras]
-    packed = Request(variant.program, request.operation, tensors, 1, [*request.wanted, False])
-    packed.dimensions = request.dimensions
-    arrays = [
-        seeds.new_zeros(shape) if wanted else None
-        for shape, wanted in zip(shapes, request.wanted, strict=True)
-    ]
+    arrays = [seeds.new_zeros(shapes[i]) if i in shapes else None for i in range(len(request.wanted))]
     results = Results(seeds.new_empty(items, dtype=torch.float64), [*arrays, None], np.zeros(items, np.int64))
-    for first in range(0, items, pack * threads):  # no two packs that run at once have the same `ROW`
-        queue = np.arange(first, min(first + pack * threads, items), pack)
-        launch(variant, packed, results, queue, threads, _sizes(request, pack), _PackKernel)
-        if (results.status > Status.IMPOSSIBLE).any():
+    packed = _packed(request, variant.program, seeds, packs)
+    for queue in packs.queues:
+        launch(variant, packed, results, queue, threads, packs.sizes, _PackKernel)
+        if results.status.max() > Status.IMPOSSIBLE:
             return None
     summed = [array.sum(0) if array is not None and i in shared else array for i, array in enumerate(arrays)]
     return Results(results.value, summed, results.status)
 
 
-def _pack(variant: Variant, request: Request, threads: int) -> int:
-    """The items in a pack: as many as fit, and such that the threads get equal shares."""
-    empty, one = (chart_bytes(variant, _sizes(request, members)) for members in (0, 1))
+def _packed(request: Request, program: Program, seeds: Tensor, packs: _Packs) -> Request:
+    """The request with the seeds after its inputs, and the packs' integers after its own. It is checked already."""
+    inputs, extras = len(request.program.inputs), len(request.program.inputs) + len(request.program.integers)
+    pairs = list(zip(request.flat_tensors, request.strides, strict=True))
+    pairs[extras:extras] = [(tensor, tensor.stride()) for tensor in packs.integers]
+    pairs.insert(inputs, (seeds, seeds.stride()))
+    tensors, strides = zip(*pairs, strict=True)
+    packed = Request(program, request.operation, tensors, 1, [*request.wanted, False])
+    packed.dimensions, packed.strides = request.dimensions, strides
+    return packed
+
+
+@lru_cache(maxsize=64)
+def _packs(variant: Variant, dimensions: Sizes, items: int, threads: int) -> _Packs:
+    """A pack has as many items as fit, and such that the threads get equal shares."""
+    empty, one = (chart_bytes(variant, (*dimensions, (MEMBERS.name, members))) for members in (0, 1))
     most = min(max(1, _PACK_BYTES // (one - empty)), LARGEST_PACK)
-    return ceil(request.items / (threads * ceil(request.items / (threads * most))))
-
-
-def _sizes(request: Request, members: int) -> Sizes:
-    return *request.dimensions.items(), (MEMBERS.name, members)
+    size, item = ceil(items / (threads * ceil(items / (threads * most)))), np.arange(items)
+    integers = np.minimum(items - item, size), item // size % threads
+    queues = np.split(item[::size].copy(), range(threads, ceil(items / size), threads))
+    return _Packs((*dimensions, (MEMBERS.name, size)), list(map(torch.from_numpy, integers)), queues)
 
 
 class _PackKernel(Kernel):
