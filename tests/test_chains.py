@@ -312,6 +312,12 @@ def test_hmm_states_give_the_log_prob_of_one_position():
     close(d.log_prob(d.decode()), d.max - d.log_partition, 1e-5)
 
 
+def test_hmm_draws_of_states_are_not_taken_for_edges():
+    d = HMM(torch.randn(3, 3), torch.randn(4, 3), torch.randn(3), torch.randint(4, (3, 3)))
+    states = torch.randint(2, d.event_shape)
+    close(d.log_prob(states), d.log_prob(d.to_event(states)), 1e-5)
+
+
 def test_compiled_code_checks_values_too():
     def likelihood(symbols):
         return HMM(torch.zeros(2, 2), torch.zeros(4, 2), torch.zeros(2), symbols).log_partition

@@ -77,10 +77,10 @@ class HMM(Constrainable, StructDistribution):
             observations=observations.shape[:-1], transition=transition.shape[:-2], init=init.shape[:-1]
         )
         self.lengths = checks.lengths(lengths, batch, size)
-        if lengths is not None:
+        if not checks.is_known_within(observations, 0, emission.shape[0] - 1):
             observations = observations * compact.live(self.lengths, size, emission.device)
-        symbols = checks.within("observations", observations, 0, len(emission))
-        emitted = emission.index_select(0, symbols.flatten()).view(*symbols.shape, states)
+            observations = checks.within("observations", observations, 0, emission.shape[0])
+        emitted = emission.index_select(0, observations.flatten()).view(*observations.shape, states)
         self.states = FactoredChainCRF(emitted, transition, init, lengths=lengths)
         edges = transition.unsqueeze(-3).expand(*transition.shape[:-2], size - 1, states, states)
         super().__init__(
@@ -102,10 +102,16 @@ class HMM(Constrainable, StructDistribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         """Of 0/1 edges, or of integer states, (..., N), which tell more about an item of one position."""
-        is_edges = isinstance(value, Tensor) and (
-            value.is_floating_point() or value.shape[-3:] == self.event_shape
-        )
-        return super().log_prob(value) if is_edges else self.states.log_prob(value)
+        return super().log_prob(value) if self._are_edges(value) else self.states.log_prob(value)
+
+    def _are_edges(self, value: Tensor) -> bool:
+        """Where N is C, integers with the shape of edges could be states. Edges must then have the whole batch."""
+        if not isinstance(value, Tensor):
+            return False
+        edges, states, _ = self.event_shape
+        lacks_batch = value.dim() < len(self.batch_shape) + 3
+        could_be_states = states == edges + 1 and lacks_batch and value.dtype != torch.bool
+        return value.is_floating_point() or (value.shape[-3:] == self.event_shape and not could_be_states)
 
     def decode(self) -> Tensor:
         return self.states.decode()  # type: ignore[no-any-return]
