@@ -26,10 +26,11 @@ DURATIONS, CHAINS, SYMBOLS = 5, 3, 29
 class Ours(Partita):
     """For a model whose parts need not be laid out like its first scores."""
 
-    def __init__(self, leaves, build):
-        d = build(*leaves)
-        super().__init__(leaves, build, d.argmax)
-        self.compact = d.decode()
+    def contender(self, query):
+        if query in ("log_prob", "loss and gradient", "expectation", "to_event"):
+            d = self.build(*self.leaves)
+            self.gold, self.compact = d.argmax, d.decode()
+        return super().contender(query)
 
     def ask(self, query, d, leaves, other):
         if query == "to_event":
@@ -50,11 +51,14 @@ class Twin(TorchStruct):
     """Torch-Struct's version of such a model, with the same parts."""
 
     def __init__(self, ours, build):
-        super().__init__(ours.leaves, build, ours.gold, ("to_event",))
+        super().__init__(ours.leaves, build, None, ("to_event",))
         self.ours = ours
 
+    def log_prob(self, d):
+        return d.log_prob(self.ours.gold)
+
     def expectation(self, d, values):
-        return super().expectation(d, self.gold)
+        return super().expectation(d, self.ours.gold)
 
     def summary(self, query, result, scores):
         return self.ours.summary("argmax" if query == "decode" else query, result, scores)
@@ -188,7 +192,7 @@ MODELS = [
     Model("FactoredChainCRF", workloads.factored_chain, 37, (3, 19), pairs),
     Model("nn.CRF", workloads.crf_layer, 37, (3, 19), pairs, ("log_prob", "loss and gradient", "decode")),
     Model("HMM", hmm, 37, (3, 11), pairs, EVERY),
-    Model("HMM, 200 states", hmm, 23, (3, 200), pairs, MAIN),
+    Model("HMM, 200 states", hmm, 23, (3, 200), pairs, ("log_partition", GRADIENT)),
     Model(
         "FactorialHMM",
         factorial,

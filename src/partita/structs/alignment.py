@@ -17,9 +17,7 @@ from partita.engine.constants import interleaved
 from partita.structs import compact, grid
 from partita.structs.classic import StructDistribution
 from partita.structs.grid import MATCH
-
-_GLOBAL = grid.needleman_wunsch(), grid.gotoh()  # each without transitions, and with them
-_LOCAL = grid.smith_waterman(False), grid.smith_waterman(True)
+from partita.structs.local_paths import spanning
 
 
 class AlignmentCRF(StructDistribution):
@@ -66,7 +64,7 @@ class AlignmentCRF(StructDistribution):
         self.local = bool(local)
         self.max_gap = None if max_gap is None else checks.between("max_gap", max_gap, 0)
         self._band = min(max(height, width) - 1, height + width if self.max_gap is None else self.max_gap)
-        program = (_LOCAL if local else _GLOBAL)[len(scores) - 1]
+        program = (grid.LOCAL if local else grid.GLOBAL)[len(scores) - 1]
         integers = [self.lengths, self.column_lengths, torch.full((), self._band, device="cpu")]
         padded = lengths is not None or column_lengths is not None
         super().__init__(Problem(program, batch, scores, integers), padded)
@@ -145,7 +143,7 @@ class AlignmentCRF(StructDistribution):
         columns = compact.live(self.column_lengths, self.event_shape[1], self._device)
         live = rows[..., None, None] & columns[..., None, :, None]
         marks = torch.where(live, marks.detach().to(self._dtype), 0)
-        return self._log_share(lambda problem: _spanning(problem.expand(batch), marks, self._band))
+        return self._log_share(lambda problem: spanning(problem.expand(batch), marks, self._band))
 
     @waits_once
     def _to_event(self, path: Tensor) -> Tensor:
@@ -199,32 +197,3 @@ def _affine_transitions(opening: Tensor, extending: Tensor) -> Tensor:
     moves = torch.arange(3, device=opening.device).unsqueeze(-1)
     gaps = torch.where(moves == moves.T, extending[..., None, None], opening[..., None, None])
     return torch.where(moves == MATCH, 0, gaps)
-
-
-def _spanning(local: Problem, marks: Tensor, band: int) -> Tensor:
-    """The log-weight of the marked paths between the corners of the marks' bounding box: a global problem."""
-    (height, width), device = marks.shape[-3:-1], marks.device
-    i, j, move = (torch.arange(size, device=device) for size in (height, width, 3))
-    marks = marks.expand(*local.batch, height, width, 3)
-    is_marked = (marks != 0).any(-1)
-    (top, bottom), (left, right) = _ends(is_marked.any(-1)), _ends(is_marked.any(-2))
-
-    def boxed(tensor: Tensor) -> Tensor:
-        rows, columns = (top + i).clamp(max=height - 1), (left + j).clamp(max=width - 1)
-        tensor = tensor.expand_as(marks).gather(-3, rows[..., None, None].expand_as(marks))
-        return tensor.gather(-2, columns[..., None, :, None].expand_as(marks))
-
-    offset = (i.unsqueeze(-1) - j).unsqueeze(-1)
-    in_band = (offset.abs() <= band) & ((offset + MATCH - move).abs() <= band)
-    ends_in_gap = ((i == bottom).unsqueeze(-1) & (j == right).unsqueeze(-2)).unsqueeze(-1) & (move != MATCH)
-    scores = [boxed(torch.where(in_band & ~ends_in_gap, local.scores[0], -inf)), *local.scores[1:]]
-    sizes = [(bottom - top + 1).squeeze(-1), (right - left + 1).squeeze(-1)]
-    no_band = torch.full((), height + width - 1, device="cpu")
-    box = Problem(_GLOBAL[len(scores) - 1], local.batch, scores, [*sizes, no_band])
-    return torch.where(is_marked.flatten(-2).any(-1), box.log_partition(boxed(marks)), 0)  # or the empty path
-
-
-def _ends(present: Tensor) -> tuple[Tensor, Tensor]:
-    """The first and last true position, in a last dimension of size 1. With none, they are those of the whole."""
-    first, from_last = (flags.byte().argmax(-1, keepdim=True) for flags in (present, present.flip(-1)))
-    return first, present.shape[-1] - 1 - from_last

@@ -137,3 +137,7 @@ def smith_waterman(affine: bool) -> Program:
     ending[grid.diagonals] = ONE
     last = p.axis(grid.diagonals + 1)
     return p.build(ending[last].sum(last), degree=(1 + affine) * grid.diagonals)
+
+
+GLOBAL = needleman_wunsch(), gotoh()  # each without transitions, and with them
+LOCAL = smith_waterman(False), smith_waterman(True)
