@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from partita import modes
-
 from partita.checks import is_eager
 
 Computation = Callable[..., Sequence[Tensor]]

@@ -14,7 +14,8 @@ from partita.codegen.llvm import F32, F64, Pointer, Value, select, when
 from partita.devices import HOST
 from partita.engine.cpu.chart import Chart
 from partita.engine.cpu.kernel import Kernel, Variant, spread
-from partita.engine.cpu.launch import Sizes, chart_bytes, launch
+from partita.engine.cpu.launch import launch
+from partita.engine.cpu.plan import Sizes, chart_bytes
 from partita.engine.cpu.products import ScaledProduct
 from partita.engine.cpu.products.within import LanesWithin
 from partita.engine.cpu.sites import Plane, Site
