@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import inf
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor
 
 from partita import checks, devices
 from partita.distribution import StructuredDistribution
 from partita.engine import ONE, ZERO, Alternatives, Formula, Index, Problem, Program, maximum, minimum
 from partita.engine.index import Symbol
+from partita.engine.marks import Marks
 from partita.engine.program import Integers
 from partita.engine.verify import Draft as Builder
 
 __all__ = ["ONE", "ZERO", "Builder", "Recurrence", "maximum", "minimum"]
-
-_LARGEST_BONUS = 2.0**32  # times the parts of a structure; float64 then rounds by less than 1e-6
 
 
 class Recurrence(StructuredDistribution):
@@ -27,6 +24,7 @@ class Recurrence(StructuredDistribution):
     The constructor takes the inputs and integers that `define` declares, in that order or by name. An integer
     called `lengths` may be left out, and is then its largest. Parts are the entries of the first input.
 
+    >>> import torch
     >>> class Segmentation(Recurrence):
     ...     @staticmethod
     ...     def define(p):
@@ -93,45 +91,11 @@ class Recurrence(StructuredDistribution):
         If `value` is not a structure, it is that of all the structures that have only parts that it marks.
         """
         marks, batch = self._like_event("value", value)
-        marks = marks.detach().to(self._dtype)
-        contains = self._contains_others(marks, batch)
-        if checks.is_eager(contains) and not contains.any():
-            return super().log_prob(marks)
-
-        def score(problem: Problem) -> Tensor:
-            problem = problem.expand(batch)
-            return torch.where(
-                contains, _with_all_parts(problem, marks, contains), problem.log_partition(marks)
-            )
-
-        return self._log_share(score)
+        marked = Marks(self._problem.expand(batch), marks.detach().to(self._dtype))
+        return self._log_share(lambda problem: marked.log_weight(problem.expand(batch)))
 
     def _compact(self, structure: Tensor) -> Tensor:
         return structure.long()
-
-    def _contains_others(self, marks: Tensor, batch: Sequence[int]) -> Tensor:
-        """Where `marks` are a structure, and fewer of them are one too.
-
-        Under positive weights, only a derivation that repeats a marked part can outweigh all the marks. If one
-        has as many parts as they, it does so under scattered weights or under their mirror image.
-        """
-        problem, is_marked = self._problem.expand(batch), marks == 1
-        others = [
-            score.new_zeros((), dtype=torch.float64).expand(score.shape) for score in problem.scores[1:]
-        ]
-
-        def excess(weights: Tensor) -> Tensor:
-            """Of the heaviest derivation within the marks, over the marks."""
-            heaviest = problem.with_scores([torch.where(is_marked, weights, -inf), *others]).best_scores(1)[0]
-            return heaviest - _total(is_marked * weights, len(self.event_shape))
-
-        weights = _scattered(self.event_shape, self._device)
-        heavier, lighter = excess(weights), excess(-weights)
-        contains = (heavier == 0) & (lighter > 0)
-        if not checks.is_eager(contains) or contains.any():
-            heavier = heavier.maximum(excess(2 - weights))
-        message = "log_prob needs a recurrence that uses each entry of its first input at most once"
-        return checks.unless(heavier > 0, contains, message)
 
     def _by_name(self, arguments: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
         given = dict(zip(self._arguments, arguments, strict=False))
@@ -184,32 +148,3 @@ class _Dimensions:
 
 def _is_lengths(spec: Integers) -> bool:
     return spec.name == "lengths" and not spec.shape
-
-
-def _with_all_parts(problem: Problem, marks: Tensor, wanted: Tensor) -> Tensor:
-    """The log-weight of the derivations that use every marked part and no other, where that is `wanted`.
-
-    In place of its score each part gets a bonus, next to which a derivation that misses one is lost in rounding.
-    """
-    rank, is_marked = len(problem.program.inputs[0].shape), marks == 1
-    first, *others = (score.double() for score in problem.scores)
-    allowed, parts = torch.where(is_marked, 0.0, -inf).double(), _total(is_marked, rank)
-    sizes = [torch.where(score > -inf, score.detach().abs(), 0) for score in others]
-    spread = problem.with_scores([allowed, *sizes]).log_partition()
-    bonus = torch.where(wanted & spread.isfinite(), 2 * spread + 2048, 0).log2().ceil().exp2()
-    message = "log_prob cannot tell this structure from those within it when scores are huge: mask with -inf"
-    bonus = checks.unless(bonus * parts > _LARGEST_BONUS, bonus, message)
-    favoured = problem.with_scores([allowed + bonus[(..., *[None] * rank)], *others])
-    rest = favoured.log_partition() - bonus * parts
-    total = rest.masked_fill(rest < -bonus / 2, -inf) + _total(torch.where(is_marked, first, 0), rank)
-    return total.masked_fill(total == -inf, -inf)  # which then has no gradient
-
-
-def _scattered(shape: torch.Size, device: torch.device) -> Tensor:
-    """Fixed numbers between 1/2 and 3/2 with no pattern, and with so few digits that their sums are exact."""
-    noise = torch.arange(1, shape.numel() + 1, dtype=torch.float64, device=device).square().sin().abs()
-    return (noise * 2**24).floor().view(shape) / 2**24 + 0.5
-
-
-def _total(tensor: Tensor, rank: int) -> Tensor:
-    return tensor.sum(list(range(-rank, 0)), dtype=torch.float64)
