@@ -43,7 +43,12 @@ class Mistake:
     kind: Kind
     group: int  # or -1, in a shape or in the bounds of a loop
     subject: Table | Integers
+    shape: tuple[int, ...]
     indices: tuple[int, ...]
+
+
+def names(program: Program) -> list[str]:
+    return [*program.dimensions, *(spec.name for spec in program.integers if not spec.shape)]
 
 
 def subjects(program: Program) -> tuple[Table | Integers, ...]:
@@ -51,9 +56,9 @@ def subjects(program: Program) -> tuple[Table | Integers, ...]:
 
 
 def dry_run(
-    program: Program, numbers: Mapping[str, int], arrays: Mapping[str, Any], shapes: Sequence[Sequence[int]]
+    program: Program, numbers: Sequence[int], arrays: Mapping[str, Any], shapes: Sequence[Sequence[int]]
 ) -> int | Mistake:
-    """The item's degree, or its first mistake. `shapes` are those of the `subjects`.
+    """The item's degree, or its first mistake. `numbers` go with the `names`, and `shapes` with the `subjects`.
 
     An index array that is left out is taken to hold the first value of its range.
     """
@@ -63,7 +68,7 @@ def dry_run(
     held += [np.zeros(0, np.int64) for _ in program.inputs]
     held += [np.ascontiguousarray(arrays.get(spec.name, ()), np.int64) for spec in program.integers]
     report = np.zeros(4 + max(map(len, shapes)), np.int64)
-    fields = [report.ctypes.data, *(numbers[name] for name in _names(program))]
+    fields = [report.ctypes.data, *numbers]
     for array, shape in zip(held, shapes, strict=True):
         fields += [array.ctypes.data if array.size else 0, *shape]
     frame = np.array(fields, np.int64)
@@ -71,11 +76,8 @@ def dry_run(
     degree, kind, group, subject, *indices = report.tolist()
     if not kind:
         return max(int(degree), 0)
-    return Mistake(Kind(kind), group, subjects(program)[subject], tuple(indices[: len(shapes[subject])]))
-
-
-def _names(program: Program) -> list[str]:
-    return [*program.dimensions, *(spec.name for spec in program.integers if not spec.shape)]
+    shape = tuple(shapes[subject])
+    return Mistake(Kind(kind), group, subjects(program)[subject], shape, tuple(indices[: len(shape)]))
 
 
 @cache
@@ -90,7 +92,7 @@ class _Kernel:
     def __init__(self, program: Program, frame: Pointer) -> None:
         fields = ((frame + position).load() for position in count())
         self._program, self._report = program, Pointer.at(next(fields), I64)
-        self._values = {name: next(fields) for name in _names(program)}
+        self._values = {name: next(fields) for name in names(program)}
         self._arrays = {spec.name: spec for spec in program.integers}
         self._places = {
             each: (Pointer.at(next(fields), I64), [next(fields) for _ in each.shape])

@@ -1,6 +1,6 @@
 """Words a mistake in the terms of the code that made it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from partita.engine.program import Integers, Program, Table
@@ -40,14 +40,9 @@ class Source:
 SOURCES: dict[str, Source] = {}  # by program key
 
 
-def describe(
-    program: Program,
-    mistake: Mistake,
-    shape_of: Callable[[Table | Integers], Sequence[int]],
-    sizes: Mapping[str, int],
-) -> str:
+def describe(program: Program, mistake: Mistake, sizes: Mapping[str, int]) -> str:
     source = SOURCES.get(program.key, Source())
-    words = source.as_written(mistake.subject, mistake.indices, tuple(shape_of(mistake.subject)))
+    words = source.as_written(mistake.subject, mistake.indices, mistake.shape)
     if mistake.group < 0:
         line = "in a shape, or in the bounds of `steps`, `when` or an integer"
     else:
