@@ -406,6 +406,8 @@ def test_a_vtree_that_does_not_fit_costs_only_the_structure(tmp_path):
     [
         (lambda f: f.smooth(keep_vtree=True), "needs a vtree"),
         (lambda f: f.condition([3]), "must lie between 1 and 2, got 3"),
+        (lambda f: f.condition({1: False}), "must be a list of literals"),
+        (lambda f: partita.CNF([1, 2]), "must be lists of literals"),
         (lambda f: f.condition([0]), "must lie between 1 and 2, got 0"),
         (lambda f: f.weighted_count([1, 2, 3], [1, 2]), r"pos must have shape \(..., 2\)"),
         (lambda f: f.weighted_count([1, 2]), "together"),

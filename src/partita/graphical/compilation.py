@@ -159,7 +159,7 @@ class Structure:
     @cached_property
     def _repeats(self) -> Array:
         """Whether each variable of each table is in an earlier table too."""
-        repeats = np.arange(len(self._variables)) < self._starts[-1 - len(self.sizes)]
+        repeats: Array = np.arange(len(self._variables)) < self._starts[-1 - len(self.sizes)]
         repeats[np.unique(self._variables, return_index=True)[1]] = False
         return repeats
 

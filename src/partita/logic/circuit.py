@@ -5,7 +5,7 @@ Reading, smoothing and writing need no torch, which takes a second to import. So
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -179,6 +179,8 @@ class LogicCircuit:
 
 def checked_literals(name: str, values: Any, num_vars: int) -> Array:
     """A list, array or tensor of literals, as int64."""
+    if isinstance(values, Mapping):
+        raise ValueError(f"{name} must be a list of literals, such as [3, -7], got {values!r:.80}")
     values = values.tolist() if hasattr(values, "tolist") else values
     listed = list(values) if isinstance(values, Iterable) else [values]
     if set(map(type, listed)) - {int} or max(map(abs, listed), default=0) >= 2**63:

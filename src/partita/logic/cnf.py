@@ -24,7 +24,10 @@ class CNF:
     """
 
     def __init__(self, clauses: Iterable[Iterable[int]], num_vars: int | None = None) -> None:
-        rows = [list(clause) for clause in clauses]
+        try:
+            rows = [list(clause) for clause in clauses]
+        except TypeError as error:
+            raise ValueError(f"clauses must be lists of literals, got {clauses!r:.80}") from error
         limit = MAX_VARIABLES if num_vars is None else bounds.between("num_vars", num_vars, 0, MAX_VARIABLES)
         literals = checked_literals("clauses", chain.from_iterable(rows), limit)
         closed = np.insert(literals, np.cumsum([*map(len, rows)], dtype=np.int64), 0)
