@@ -85,3 +85,16 @@ def test_under_a_transform_a_mask_that_cannot_be_avoided_is_exact_or_refused():
 def test_large_results_of_any_batch_shape():
     edges = torch.zeros(2, 2, 150, 32, 32, dtype=torch.float64)
     close(LinearChainCRF(edges).marginals, edges + 1 / 32**2)
+
+
+def test_under_a_transform_masks_that_overflow_are_not_taken_for_an_impossible_item():
+    edges = torch.randn(2, 3, 2, 2, dtype=torch.float64)
+    best = LinearChainCRF(edges).argmax
+
+    def log_prob(mask):
+        masked = torch.cat([torch.full_like(edges[:, :2], mask), edges[:, 2:]], 1)
+        return torch.vmap(lambda scores, value: LinearChainCRF(scores).log_prob(value))(masked, best)
+
+    assert log_prob(-torch.inf).tolist() == [-torch.inf] * 2
+    with pytest.raises(ValueError, match="huge finite mask"):
+        log_prob(torch.finfo(torch.float64).min)

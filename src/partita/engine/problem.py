@@ -98,14 +98,23 @@ class Problem:
         if checks.is_known_within(log_z, -SWAMPING, SWAMPING) and checks.is_known_within(share, -SWAMPING, 0):
             return share
         share, swamped = _difference(weight, log_z), log_z.detach().abs() > SWAMPING
+        may_overflow = self.scores[0].dtype == torch.float64  # two of its `finfo.min` add up to -inf
         if not checks.is_eager(log_z):
             message = "log_prob cannot be exact under a transform when a huge finite mask cannot be avoided"
-            is_inexact = (log_z.detach().abs() > _SWAMPING_UNDER_TRANSFORMS) & log_z.isfinite()
+            is_possible = whole._is_possible() if may_overflow else log_z.isfinite()
+            is_inexact = (log_z.detach().abs() > _SWAMPING_UNDER_TRANSFORMS) & is_possible
             return share + checks.unless(is_inexact, swamped * 0, message)
-        may_overflow = self.scores[0].dtype == torch.float64  # two of its `finfo.min` add up to -inf
         if devices.any_of(swamped & (log_z.isfinite() | may_overflow)):
             return self.expand(share.shape)._share_with_smaller_masks(part, share, swamped)
         return share
+
+    def _is_possible(self) -> Tensor:
+        """Whether each item has a derivation, however far below float64's range its score is."""
+        return (
+            self.with_scores([scores.detach() * 2.0**-1000 for scores in self.scores])
+            .log_partition()
+            .isfinite()
+        )
 
     def _share_with_smaller_masks(
         self, part: Callable[[Problem], Tensor], share: Tensor, swamped: Tensor
