@@ -118,7 +118,7 @@ class RegionGraph:
             raise ValueError(
                 f"the children of region {parents[late][0]} must be earlier regions, got {self.children[late][0]}"
             )
-        if len(unused := np.setdiff1d(np.arange(len(self) - 1), self.children)):
+        if len(unused := np.flatnonzero(np.bincount(self.children, minlength=len(self))[:-1] == 0)):
             raise ValueError(f"every region but the last must be a child, and region {unused[0]} is not")
 
     def _check_scopes(self) -> None:

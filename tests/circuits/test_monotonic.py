@@ -341,7 +341,8 @@ def test_walks_are_the_same_on_every_back_end(model):
 
 
 @torch.no_grad()
-def test_what_one_mask_hides_whole_is_skipped_without_harm(model):
+def test_what_one_mask_hides_whole_is_skipped_without_harm(model, monkeypatch):
+    monkeypatch.setattr("partita.dense.cpu.launch._WORTH_PRUNING", 0)
     _, x, masks = queries(model)
     for observed in (*masks, masks[0] & False):
         near(model.log_prob(x, observed), model.log_prob(x, observed.expand_as(x)))

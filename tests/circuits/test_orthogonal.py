@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from partita import use_backend
 from partita.circuits import OrthogonalCircuit, Variable
 from partita.circuits.expressions import Function
 from partita.inputs import Categorical, Fourier, Hermite, Legendre
@@ -140,3 +141,18 @@ def test_gradients_and_empty_batches():
 def test_what_fails_is_named(formula, message):
     with pytest.raises(ValueError, match=message):
         OrthogonalCircuit(formula()).log_prob([0.5])
+
+
+def test_the_kernel_agrees_with_plain_torch():
+    formula = 2 * z[0] * (x[0] * y[0] - 1j * x[1] * y[1]) + (0 * x[2] * z[1] + 1e-200 * x[2] * z[2]) * y[2]
+    model, rows = OrthogonalCircuit(formula), torch.rand(3, 3, dtype=torch.float64, requires_grad=True)
+
+    def results():
+        logs = model.log_prob(rows, [[True, True, True], [True, False, False], [False, False, False]])
+        first = torch.autograd.grad(logs.sum(), [model.weights, rows], retain_graph=True)
+        slope = torch.autograd.grad(logs.sum(), rows, create_graph=True)[0]
+        return logs, first, torch.autograd.grad(slope.sum(), rows)
+
+    fast = results()
+    with use_backend("portable"):
+        assert_close(fast, results())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from math import inf, nan, prod
+from math import inf, prod
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -190,7 +190,7 @@ class TensorCircuit(torch.nn.Module, ABC):
         if given is None:
             if observed is not None:
                 raise ValueError("observed marks values of given, which is None")
-            given = torch.full((self.num_vars,), nan, dtype=self._dtype, device=self.leaves[0].device)
+            return self.domain.nothing(self._dtype)
         return self.domain.evidence(given, observed, "given")
 
     def _filled(self, values: Tensor, evidence: Evidence, shape: tuple[int, ...]) -> Tensor:

@@ -88,10 +88,10 @@ def _rows_at_once(mixtures: Mixtures, has_evidence: bool) -> int:
 
 def _require_numbers(mixtures: Mixtures) -> None:
     """Logits that hold +inf, or only -inf, stand for no distribution either."""
-    logits = [stack.amax(2) for stack in mixtures.weights]
-    logits += [own.amax(1) for density, own, _ in mixtures.stacks() if isinstance(density, Categorical)]
-    others = [own for density, own, _ in mixtures.stacks() if not isinstance(density, Categorical)]
-    if not all(top.isfinite().all() for top in logits) or any(own.isnan().any() for own in others):
+    sizes = [stack.amax(2) for stack in mixtures.weights]
+    for density, own, _ in mixtures.stacks():
+        sizes.append(own.amax(1) if isinstance(density, Categorical) else own.clamp(-1, 1))
+    if not torch.cat([each.flatten() for each in sizes]).isfinite().all():
         raise ValueError(
             "the parameters must hold no NaN, and each distribution's largest logit must be finite"
         )

@@ -16,7 +16,7 @@ from partita.inputs import Input
 class Evidence(NamedTuple):
     """Rows (rows, variables) that came with the leading dimensions `batch`."""
 
-    values: Tensor  # as they came, but with some valid value where not observed
+    values: Tensor  # as they came, but 0 or some valid value where not observed
     observed: Tensor
     codes: Tensor  # a discrete variable's value, a continuous one's row number, or MISSING
     batch: tuple[int, ...]
@@ -64,6 +64,11 @@ class Domain(torch.nn.Module):
         codes = torch.where(seen, codes, MISSING) if is_partial else codes
         codes = self._checked(name, values.detach(), seen, codes)
         return Evidence(values, seen, codes, batch, not is_partial, hidden)
+
+    def nothing(self, dtype: torch.dtype) -> Evidence:
+        """One row in which no variable is observed."""
+        codes = self.limits.new_full((1, len(self.inputs)), MISSING)
+        return Evidence(torch.zeros_like(codes, dtype=dtype), codes != MISSING, codes, ())
 
     def mask(self, name: str, values: Any) -> Tensor:
         return checks.booleans(name, self._tensor(name, values))

@@ -13,7 +13,7 @@ from partita.circuits.evidence import Domain
 from partita.circuits.expressions import Expression, Function
 from partita.circuits.orthogonality import Orthogonality
 from partita.dense.routes import Rows
-from partita.dense.scalar import Cells, ScalarLayers
+from partita.dense.scalar import ScalarCircuit
 from partita.inputs.bases import basis_of
 
 
@@ -54,7 +54,9 @@ class OrthogonalCircuit(ComplexModule):
             )
             for group in groups.values()
         ]
-        self._layers = _layers(units, [f for group in groups.values() for v in group for f in functions[v]])
+        self._circuit = _compiled(
+            units, [f for group in groups.values() for v in group for f in functions[v]]
+        )
         weights = np.array([term.weight for unit in units for term in unit.terms], np.complex128)
         self.weights = Parameter(torch.tensor(weights if weights.imag.any() else weights.real))
 
@@ -74,8 +76,7 @@ class OrthogonalCircuit(ComplexModule):
     def log_prob(self, x: Tensor, observed: Tensor | None = None) -> Tensor:
         """The log-probability, in float64, of each row of x. What is NaN or not observed is summed out."""
         rows = self.domain.evidence(x, observed)
-        for mask in {mask.tobytes() for mask in rows.observed.numpy(force=True)}:
-            self._conditions.check_mask(np.flatnonzero(~np.frombuffer(mask, np.bool_)).tolist())
+        self._conditions.check_masks(rows.observed)
         memory.require(
             200 * len(self.weights) * len(rows.values), f"{len(rows.values):,} rows", self.weights.device
         )
@@ -106,11 +107,10 @@ class OrthogonalCircuit(ComplexModule):
             values.append(own.flatten(0, 1))
             hidden.append(~seen.repeat_interleave(table.shape[1], 0))
             log_scale = log_scale + torch.where(seen, scale, 0).sum(0)
-        cells = Cells(torch.cat(values), x.new_zeros(sum(map(len, values)), len(x)), torch.cat(hidden))
-        return self._layers.log_mass(self.weights, cells) + 2 * log_scale
+        return self._circuit.log_mass(self.weights, torch.cat(values), torch.cat(hidden)) + 2 * log_scale
 
 
-def _layers(units: list[Expression], functions: list[Function]) -> ScalarLayers:
+def _compiled(units: list[Expression], functions: list[Function]) -> ScalarCircuit:
     """Cell 0 is the constant 1. The input functions follow, and then the units."""
     inputs = {(f.variable.index, f.coefficients): cell for cell, f in enumerate(functions, 1)}
     cells = {unit: cell for cell, unit in enumerate(units, 1 + len(inputs))}
@@ -126,4 +126,4 @@ def _layers(units: list[Expression], functions: list[Function]) -> ScalarLayers:
         ]
         depths.append(1 + max(depths[child] for pair in pairs for child in pair))
         terms += [(cell, pair[0], pair[1], depths[cell]) for pair in pairs]
-    return ScalarLayers(1 + len(inputs), *np.array(terms).T)
+    return ScalarCircuit(1 + len(inputs), *np.array(terms).T)

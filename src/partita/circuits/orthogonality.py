@@ -6,6 +6,7 @@ from itertools import combinations
 from operator import or_
 
 import numpy as np
+from torch import Tensor
 
 from partita.circuits.expressions import Expression, Function, Term
 from partita.inputs import Categorical
@@ -34,7 +35,7 @@ class Orthogonality:
         self._all = self._set(range(len(self.functions)))
 
         self._reach: dict[Expression, int] = {}
-        # Each sum, its scope, and the variables that part all its terms.
+        # Each sum that may have cross terms, its scope, and the variables that part all its terms.
         self._sums: list[tuple[Expression, int, int]] = []
         for unit in units:
             self._add(unit)
@@ -44,12 +45,13 @@ class Orthogonality:
                 f" {fault}"
             )
 
-    def check_mask(self, hidden: Iterable[int]) -> None:
-        if fault := self._cross_term(self._set(hidden)):
-            raise ValueError(
-                "observed leaves a cross term that does not vanish: on every variable that is summed out there is"
-                f" an input function that both {fault}"
-            )
+    def check_masks(self, observed: Tensor) -> None:
+        for mask in {mask.tobytes() for mask in observed.numpy(force=True)} if self._sums else ():
+            if fault := self._cross_term(self._set(np.flatnonzero(~np.frombuffer(mask, np.bool_)).tolist())):
+                raise ValueError(
+                    "observed leaves a cross term that does not vanish: on every variable that is summed out"
+                    f" there is an input function that both {fault}"
+                )
 
     def _add(self, unit: Expression) -> None:
         reaches = [self._reached(term) for term in unit.terms]
@@ -62,8 +64,9 @@ class Orthogonality:
                 )
             reach, shared = reach | functions, shared | reach & functions
         self._reach[unit] = reach
-        if len(reaches) > 1:
-            self._sums.append((unit, scope, scope & ~self._variables(shared)))
+        parting = scope & ~self._variables(shared)
+        if len(reaches) > 1 and not parting & self._apart:
+            self._sums.append((unit, scope, parting))
 
     def _reached(self, term: Term) -> int:
         if len(term.factors) == 1:

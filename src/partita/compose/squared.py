@@ -3,7 +3,7 @@
 A decision's matrix sums `units(x) units(x)^H` over its models x. Its elements share no model, so theirs add up.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from math import inf, nan
 from typing import NamedTuple
@@ -17,10 +17,14 @@ from partita.circuits.born import BornCircuit
 from partita.compose.decisions import LEAF_CELLS, Decisions
 from partita.compose.squared_sampler import Sampler
 from partita.compose.tree import Tree
-from partita.dense.born import gram
+from partita.dense.born import fused, gram
 from partita.dense.born.gram import Gram
+from partita.dense.born.program import Node, Program, Role, Term, cell_size, records
 from partita.dense.exact import finite, log_of, log_sums
+from partita.dense.fused import on_cpu
+from partita.dense.plan import NONE, Array
 from partita.dense.precision import widened
+from partita.dense.recomputed import with_higher_derivatives
 from partita.dense.routes import Routes, Rows, Traffic
 from partita.errors import ImpossibleError
 
@@ -57,21 +61,30 @@ class SquaredProduct:
         self._cells = Routes(made, [side for own in owned for side in decisions.elements[own].T])
         regions = tree.place[decisions.home[owner]]
         self._matrices = Routes([np.arange(tree.vtree.num_vars - 1)], [regions[own] for own in owned])
+        self._program, self._roles = _program(tree, decisions, regions)
         self._layers = [(Rows(owner[own] - a), b - a) for own, (a, b) in zip(owned, layers, strict=True)]
 
     def log_mass(self, stacks: Sequence[Tensor], allowed: Tensor) -> Tensor:
-        squares, device = self._squares(stacks), allowed.device
-        if squares.matrices.requires_grad:  # every chunk is then kept for the backward pass
-            memory.require(len(allowed) * self._row_bytes, f"the gradient of {len(allowed):,} rows", device)
-        chunks = allowed.split(max(1, _CHUNK_BYTES // self._row_bytes))
-        return torch.cat([log_sums(self._logs(squares, rows, self._grams(squares, rows))) for rows in chunks])
+        def by_layers(*tensors: Tensor) -> Tensor:
+            squares = _Squares(*tensors)
+            if squares.matrices.requires_grad:  # every chunk is then kept for the backward pass
+                work = f"the gradient of {len(allowed):,} rows"
+                memory.require(len(allowed) * self._row_bytes, work, allowed.device)
+            chunks = allowed.split(max(1, _CHUNK_BYTES // self._row_bytes))
+            return log_sums(torch.cat([self._logs(squares, rows, self._root_by_layers) for rows in chunks]))
+
+        squares = self._squares(stacks)
+        if not (on_cpu(allowed, *squares) and fused.fits(self._program)):
+            return by_layers(*squares)
+        logs = log_sums(self._logs(squares, allowed, self._root_by_kernel))
+        return with_higher_derivatives(logs, by_layers, *squares)
 
     def sample(
         self, stacks: Sequence[Tensor], allowed: Tensor, copies: int, generator: torch.Generator | None
     ) -> Tensor:
         squares = self._squares(stacks)
         grams = self._grams(squares, allowed)
-        logs = self._logs(squares, allowed, grams)
+        logs = self._logs(squares, allowed, self._root_by_layers, grams.cells[-1])
         if logs.isnan().any():
             return logs.new_full((copies, *allowed.shape[:2]), nan)
         if len(rows := (logs == -inf).all(1).nonzero()):
@@ -99,31 +112,68 @@ class SquaredProduct:
             grams.cells.append(_summed(elements, owner.on(allowed.device), decisions))
         return grams
 
-    def _logs(self, squares: _Squares, allowed: Tensor, grams: _Grams) -> Tensor:
+    def _root_by_layers(self, squares: _Squares, allowed: Tensor) -> Gram:
+        return self._grams(squares, allowed).cells[-1]
+
+    def _root_by_kernel(self, squares: _Squares, allowed: Tensor) -> Gram:
+        own, (vectors, log_scales) = self._program, _vectors(squares.tables, allowed)
+        cut = fused.Cut(own, self._roles, vectors.transpose(0, 1), log_scales.T, 0.0)
+        roots = cut.roots(fused.packed(own, []), fused.flat_weights(own, [squares.matrices]))
+        return Gram(*[each.transpose(0, 1) for each in roots])
+
+    def _logs(
+        self,
+        squares: _Squares,
+        allowed: Tensor,
+        root_of: Callable[[_Squares, Tensor], Gram],
+        root: Gram | None = None,
+    ) -> Tensor:
         """The log-probability, (rows, squares), that each square of the root gives to the formula."""
-        mass, most = self._diagonals(grams)
+        root = root or root_of(squares, allowed)
+        mass, most = self._diagonals(root)
         shares = (squares.log_shares - squares.log_shares.max()).detach().exp()
         total, doubt = (mass.detach() * shares).sum(1), ((most - mass.detach()) * shares).sum(1)
         is_lost = doubt > gram.allowed_gap(self._circuit.plan, self._circuit._dtype) * total
         if not checks.is_eager(is_lost) or is_lost.any():  # 0 is exact if it stays when nothing can cancel
             sizes = _Squares(*(each.detach().abs() for each in squares))
-            is_lost = is_lost & (self._diagonals(self._grams(sizes, allowed))[0] * shares > 0).any(1)
+            is_lost = is_lost & (self._diagonals(root_of(sizes, allowed))[0] * shares > 0).any(1)
         message = "the amplitudes cancel, and leave a probability too near 0 to tell from rounding"
-        log_scale = checks.unless(is_lost, grams.cells[-1].log_scale[0], message)
+        log_scale = checks.unless(is_lost, root.log_scale[0], message)
         return log_of(mass.clamp(min=0)) + log_scale[:, None] + squares.log_shares
 
-    def _diagonals(self, grams: _Grams) -> list[Tensor]:
-        """The root's, and its upper bound."""
-        return [each[0].diagonal(0, -2, -1).real[:, : self._circuit.squares] for each in grams.cells[-1][:2]]
+    def _diagonals(self, root: Gram) -> list[Tensor]:
+        """Its own, and the upper bound."""
+        return [each[0].diagonal(0, -2, -1).real[:, : self._circuit.squares] for each in root[:2]]
+
+
+def _program(tree: Tree, decisions: Decisions, regions: Array) -> tuple[Program, Array]:
+    """The cells as a kernel takes them, and their roles. The one with either value sums the other two."""
+    size, units, offsets = tree.vtree.num_vars, tree.units, decisions.offsets
+    columns, ones = units ** (1 + tree.kronecker), LEAF_CELLS * size + len(decisions.home)
+    cell = np.arange(ones + 1)
+    is_decision = cell >= LEAF_CELLS * size
+    is_vector = ~is_decision & (cell % LEAF_CELLS < 2)
+    counts = np.concatenate([np.tile([0, 0, 2], size), np.diff(offsets), [0]])
+    ends, stride = counts.cumsum(), np.where(is_decision, columns, units)
+    nodes = Node(units, cell * cell_size(units), ends - counts, ends, stride, NONE, NONE, NONE)
+    identity = (size - 1) * units * columns
+    values = Term(cell[is_vector], ones, 1 if tree.kronecker else units, units, identity)
+    elements = Term(*decisions.elements.T, units, columns, regions * units * columns)
+    roles = np.where(is_vector, is_vector.cumsum() - 1, np.where(cell < ones, Role.MIXED, Role.HIDDEN))
+    terms = np.concatenate([records(values), records(elements)])
+    return Program(tree.kronecker, records(nodes), terms, cell[:-1]), roles[None]
+
+
+def _vectors(tables: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
+    """Each variable's units where it is false and where it is true, and the logs of their scales in each row."""
+    sizes = tables.detach().abs().amax(2, keepdim=True)
+    vectors = (tables / sizes.masked_fill(sizes == 0, 1)).flatten(0, 1)[:, None].expand(-1, len(allowed), -1)
+    return vectors, torch.where(allowed.permute(1, 2, 0), sizes.log(), -inf).flatten(0, 1)
 
 
 def _leaves(tables: Tensor, allowed: Tensor) -> Gram:
     """For each variable, the cells in which it is false, true, and either."""
-    variables, rows = len(tables), len(allowed)
-    sizes = tables.detach().abs().amax(2, keepdim=True)
-    vectors = (tables / sizes.masked_fill(sizes == 0, 1)).flatten(0, 1)[:, None].expand(-1, rows, -1)
-    log_scale = torch.where(allowed.permute(1, 2, 0), sizes.log(), -inf).flatten(0, 1)
-    values = gram.of_vectors(vectors, log_scale, 0.0)
+    variables, values = len(tables), gram.of_vectors(*_vectors(tables, allowed), 0.0)
     either = _summed(values, torch.arange(2 * variables, device=tables.device) // 2, variables)
     pairs = zip(values, either, strict=True)
     return Gram(*(torch.cat([a.unflatten(0, (variables, 2)), b[:, None]], 1).flatten(0, 1) for a, b in pairs))

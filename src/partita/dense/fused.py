@@ -69,7 +69,7 @@ class _Differentiable(torch.autograd.Function):
     def backward(ctx: Any, cotangents: Tensor, _: Any) -> tuple[Tensor | None, ...]:
         (codes, exponents, *tensors), wanted = ctx.saved_tensors, ctx.needs_input_grad[2:]
         if is_plain_backward(cotangents):
-            operands, cotangents = Operands.of(ctx.plan, tensors, codes), _plain(cotangents).contiguous()
+            operands, cotangents = Operands.of(ctx.plan, tensors, codes), plain(cotangents).contiguous()
             return None, None, *ctx.run(ctx.plan, operands, Mode.REVERSE, wanted, cotangents)[2]
 
         def plainly(*tensors: Tensor) -> Tensor:
@@ -81,7 +81,7 @@ class _Differentiable(torch.autograd.Function):
 
 def laid_out(operands: Operands, wanted: Sequence[bool]) -> tuple[list[Tensor], list[Tensor | None], Array]:
     """The operands as a kernel reads them, zeros for the wanted gradients, and a `Stack` for each of both."""
-    tensors = [_plain(stack).contiguous() for stack in operands.weights] + [*map(_plain, operands.tables)]
+    tensors = [plain(stack).contiguous() for stack in operands.weights] + [*map(_plain, operands.tables)]
     gradients = [pages.zeros_like(t) if want else None for t, want in zip(tensors, wanted, strict=False)]
     parts = 1 + operands.dtype.is_complex
     records = np.array([_stack(tensor, parts) for tensor in [*tensors, *gradients]], np.int64)
@@ -104,5 +104,6 @@ def _stack(tensor: Tensor | None, parts: int) -> Stack:
     return Stack(tensor.data_ptr(), tensor.shape[1], *[stride * parts for stride in tensor.stride()])
 
 
-def _plain(tensor: Tensor) -> Tensor:
+def plain(tensor: Tensor) -> Tensor:
+    """With its values in its memory."""
     return tensor.detach().resolve_conj().resolve_neg()

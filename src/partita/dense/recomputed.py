@@ -38,7 +38,7 @@ def with_higher_derivatives(result: Tensor, slow: Callable[..., Tensor], *tensor
 
 def once_differentiable(tensor: Tensor, message: str) -> Any:
     """The tensor, but a second derivative of what follows from it raises."""
-    return _Once.apply(tensor, message)
+    return _Once.apply(tensor, message) if is_tracked(tensor) or not is_eager(tensor) else tensor
 
 
 class _Once(torch.autograd.Function):

@@ -1,7 +1,9 @@
-"""Amplitudes and marginals of a scalar circuit whose sums have no cross terms, a layer at a time."""
+"""Amplitudes and marginals of a scalar circuit whose sums have no cross terms: by a kernel, or a layer at a time."""
 
+from functools import cached_property
+from importlib import import_module
 from math import inf, log
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,8 +11,10 @@ from torch import Tensor
 
 from partita.dense.born.factors import log2_size, shifted
 from partita.dense.exact import log_of
+from partita.dense.fused import on_cpu
 from partita.dense.orthonormal import squared
 from partita.dense.plan import Array
+from partita.dense.recomputed import with_higher_derivatives
 from partita.dense.routes import Routes, Rows, Traffic
 
 
@@ -22,12 +26,72 @@ class Cells(NamedTuple):
     hidden: Tensor
 
 
-class ScalarLayers:
-    """Term t adds `weights[t] * cells[left[t]] * cells[right[t]]` to the cell `owners[t]`.
+class ScalarCircuit:
+    """Term t adds `weights[t] * cells[left[t]] * cells[right[t]]` to the cell `owners[t]`, which never falls.
 
     The inputs are the first cells, and the root is the last. `depths` gives each term's layer.
     """
 
+    def __init__(self, inputs: int, owners: Array, left: Array, right: Array, depths: Array) -> None:
+        self._inputs, self._terms = inputs, (owners, left, right, depths)
+        self._sums = np.searchsorted(owners, np.arange(inputs, owners[-1] + 2)), left.copy(), right.copy()
+
+    def log_mass(self, weights: Tensor, values: Tensor, hidden: Tensor) -> Tensor:
+        """The log of the root's squared modulus, integrated over what is hidden, from the inputs' `Cells`."""
+        if weights.shape != self._terms[0].shape:
+            raise ValueError(
+                f"weights must have the shape {self._terms[0].shape}, got {tuple(weights.shape)}"
+            )
+
+        def plainly(weights: Tensor, values: Tensor) -> Tensor:
+            root = self._layers.root(weights, Cells(values, torch.zeros_like(values.real), hidden))
+            return _log_mass(root.values[0], root.exponents[0])
+
+        if not on_cpu(weights, values, hidden):
+            return plainly(weights, values)
+        logs = _log_mass(*_Root.apply(self._sums, weights.to(values.dtype), values, hidden))
+        return with_higher_derivatives(logs, plainly, weights, values)
+
+    @cached_property
+    def _layers(self) -> "_Layers":
+        return _Layers(self._inputs, *self._terms)
+
+
+def _log_mass(values: Tensor, exponents: Tensor) -> Tensor:
+    return log_of(squared(values)) + exponents * log(4)
+
+
+class _Root(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, sums: Any, weights: Tensor, values: Tensor, hidden: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        kernels, room = (
+            import_module("partita.dense.cpu.scalar"),
+            np.zeros((len(sums[0]) - 1, values.shape[1]), bool),
+        )
+        own, is_hidden = (np.concatenate([each.numpy(force=True), room]) for each in (values, hidden))
+        chart = kernels.Chart(own, np.zeros(own.shape, np.int64), is_hidden)
+        ctx.kernels, ctx.operands = kernels, (kernels.Sums(*sums), weights.numpy(force=True).copy(), chart)
+        ctx.inputs = len(values)
+        kernels.ascend(*ctx.operands)
+        exponents = torch.from_numpy(chart.exponents[-1]).double()
+        ctx.mark_non_differentiable(exponents)
+        ctx.set_materialize_grads(False)
+        return torch.from_numpy(own[-1].copy()), exponents
+
+    @staticmethod
+    def backward(ctx: Any, slope: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+        if slope is None:
+            return (None,) * 4
+        _, weights, chart = ctx.operands
+        slopes, weight_slopes = np.zeros_like(chart.values), np.zeros_like(weights)
+        slopes[-1] = slope.numpy(force=True)
+        ctx.kernels.descend(*ctx.operands, slopes, weight_slopes)
+        return None, torch.from_numpy(weight_slopes), torch.from_numpy(slopes[: ctx.inputs]), None
+
+
+class _Layers:
     def __init__(self, inputs: int, owners: Array, left: Array, right: Array, depths: Array) -> None:
         order = depths.argsort(kind="stable")
         layers = np.split(order, np.flatnonzero(np.diff(depths[order])) + 1)
@@ -37,8 +101,7 @@ class ScalarLayers:
         wanted = [side[terms] for terms in layers for side in (left, right)]
         self._routes = Routes([np.arange(inputs), *made], wanted)
 
-    def log_mass(self, weights: Tensor, cells: Cells) -> Tensor:
-        """The log of the root's squared modulus, integrated over what is hidden."""
+    def root(self, weights: Tensor, cells: Cells) -> Cells:
         traffic = Traffic(self._routes)
         for weight, (count, owners) in zip(
             self._order.of(weights).split(self._sizes), self._sums, strict=True
@@ -48,7 +111,7 @@ class ScalarLayers:
             values = weight[:, None] * left.values * right.values
             terms = Cells(values, left.exponents + right.exponents, left.hidden | right.hidden)
             cells = _sum(terms, owners.on(weights.device), count)
-        return log_of(squared(cells.values[0])) + cells.exponents[0] * log(4)
+        return cells
 
 
 def _sum(terms: Cells, owners: Tensor, count: int) -> Cells:

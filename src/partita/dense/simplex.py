@@ -7,6 +7,8 @@ from partita.checks import is_eager
 from partita.dense import pages
 from partita.dense.recomputed import is_tracked
 
+_SHORT = 16  # a search of so few weights is slower than a look at each
+
 
 def distinct(stack: Tensor, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     """`stack[first, second]`, as its distinct vectors and the number among those of each that was asked for."""
@@ -18,7 +20,8 @@ def distinct(stack: Tensor, first: Tensor, second: Tensor) -> tuple[Tensor, Tens
 def choose(weights: Tensor, uniforms: Tensor, which: Tensor | None = None) -> Tensor:
     """A position along the last dimension in proportion to the weights: for each vector, or each in `which`."""
     below, size = weights.cumsum(-1), weights.shape[-1]
-    if which is None:
+    if which is None or size <= _SHORT:
+        below = below if which is None else below[which]
         return (below[..., :-1] <= uniforms[..., None] * below[..., -1:]).sum(-1)
     first, targets = which * size, uniforms * below[which, -1]
     found, last = first.clone(), first + size - 1

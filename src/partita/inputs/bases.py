@@ -13,7 +13,9 @@ from partita.dense.simplex import choose
 from partita.inputs.base import Input
 from partita.inputs.densities import Categorical
 
-_BISECTIONS = 53  # one for each bit of a float64
+_CELLS = 64  # of the grid on which a quantile is first placed
+_STEPS = 53  # enough to find it by bisection alone
+_TOLERANCE = 2.0**-48  # of the whole mass: a few rounding errors
 
 
 @dataclass(frozen=True)
@@ -34,25 +36,12 @@ class Basis(Input, ABC):
 
         As a function of an angle each density is a trigonometric polynomial, which integrates term by term.
         """
-        degree, count = self._degree(), 2 * self._degree() + 1
+        count = 2 * self._degree() + 1
         steps = torch.arange(count, dtype=torch.float64, device=uniforms.device)
         x, slope = self._curve(steps * (2 * pi / count))
         values, log_scale = self.functions(x)
         amplitudes = coefficients @ (values * log_scale.exp()[:, None]).T.to(coefficients.dtype)
-        spectrum = torch.fft.rfft(squared(amplitudes) * slope)
-        orders = steps[1 : degree + 1]
-        cosines, sines = 2 * spectrum[..., 1:].real / orders, -2 * spectrum[..., 1:].imag / orders
-
-        def mass_below(angle: Tensor) -> Tensor:
-            phases = angle[..., None] * orders
-            waves = torch.sum(cosines * phases.sin() + sines * (1 - phases.cos()), -1)
-            return waves.addcmul(spectrum[..., 0].real, angle)
-
-        angle, step = torch.zeros_like(uniforms), self._last_angle()
-        target = uniforms * mass_below(angle + step)
-        for _ in range(_BISECTIONS):
-            step /= 2
-            angle = torch.where(mass_below(angle + step) <= target, angle + step, angle)
+        angle = _quantiles(torch.fft.rfft(squared(amplitudes) * slope), self._last_angle(), uniforms)
         return self._curve(angle)[0].clamp(*self.bounds)
 
     @abstractmethod
@@ -65,6 +54,34 @@ class Basis(Input, ABC):
 
     def _last_angle(self) -> float:
         return 2 * pi
+
+
+def _quantiles(spectrum: Tensor, last: float, uniforms: Tensor) -> Tensor:
+    """Of the trigonometric polynomials with these spectra, from 0 to `last`: Newton's method, kept in a bracket."""
+    orders = torch.arange(1, spectrum.shape[-1], dtype=torch.float64, device=uniforms.device)
+    mean, waves = spectrum[..., 0].real, 2 * spectrum[..., 1:]
+    grid, integrals = (
+        torch.linspace(0, last, _CELLS + 1, dtype=torch.float64, device=uniforms.device),
+        waves / orders,
+    )
+
+    def turns(angle: Tensor) -> Tensor:
+        return torch.complex((phases := angle[..., None] * orders).cos(), phases.sin())
+
+    masses = mean[..., None] * grid + (integrals @ (turns(grid) - 1).T).imag
+    target, tolerance = uniforms * masses[..., -1], _TOLERANCE * masses[..., -1]
+    cell = (masses[..., 1:-1] < target[..., None]).sum(-1)
+    low, high = grid[cell], grid[cell + 1]
+    angle = (low + high) / 2
+    for _ in range(_STEPS):
+        own = turns(angle)
+        excess = mean * angle + (integrals * (own - 1)).sum(-1).imag - target
+        if not (is_open := excess.abs() > tolerance).any():
+            break
+        low, high = angle.where(excess < 0, low), angle.where(excess > 0, high)
+        step = angle - excess / (mean + (waves * own).sum(-1).real)
+        angle = step.where((low < step) & (step < high), (low + high) / 2).where(is_open, angle)
+    return angle
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """The Gram recursion by a CPU kernel, which takes no step of Python for a layer. Its cells are one flat tensor."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import lru_cache
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,9 +15,9 @@ from torch.nn.functional import pad
 
 from partita.dense.born import gram
 from partita.dense.born.gram import Gram, Grams
-from partita.dense.born.program import HEADER, Node, Role, cell_size, program, roles
+from partita.dense.born.program import HEADER, Program, Role, cell_size, program, roles
 from partita.dense.evaluation import evaluate
-from partita.dense.fused import on_cpu
+from partita.dense.fused import on_cpu, plain
 from partita.dense.operands import Operands
 from partita.dense.plan import NONE, Array, Plan
 
@@ -25,50 +27,69 @@ _CUTS_KEPT = 16
 
 
 def can_run(plan: Plan, *tensors: Tensor) -> bool:
-    if not on_cpu(*tensors):
-        return False
-    own = plan.derive(program)
+    return on_cpu(*tensors) and fits(plan.derive(program))
+
+
+def fits(own: Program) -> bool:
     return own.widest * own.columns <= _LARGEST_MATRIX
 
 
-def flat_weights(plan: Plan, weights: Sequence[Tensor], like: Tensor) -> Tensor:
-    identity = torch.eye(plan.derive(program).widest, dtype=torch.complex128, device=like.device)
+def flat_weights(own: Program, weights: Sequence[Tensor]) -> Tensor:
+    identity = torch.eye(own.widest, dtype=torch.complex128, device="cpu")
     return torch.cat([stack.flatten() for stack in (*weights, identity)])
 
 
 def cells(plan: Plan, weights: Sequence[Tensor], flat: Tensor, tables: Sequence[Tensor]) -> Tensor:
     """Every node's, with nothing observed."""
     work = sum(count * rows * rows * columns for count, rows, columns in plan.shapes)
+    own = plan.derive(program)
     if work > _LAYER_WORK * len(plan.layers):
-        return _packed(plan, gram.integrate(plan, weights, tables))
-    whole: Tensor = _Whole.apply(plan, _packed(plan, gram.of_tables(tables)), flat)
+        return packed(own, gram.integrate(plan, weights, tables))
+    whole: Tensor = _Whole.apply(plan, packed(own, gram.of_tables(tables)), flat)
     return whole
 
 
 def identities(plan: Plan) -> Tensor:
     """The cells of a unitary circuit."""
-    return _packed(plan, gram.identities(plan, torch.empty(0, device="cpu")))
+    return packed(plan.derive(program), gram.identities(plan, torch.empty(0, device="cpu")))
 
 
 def root(plan: Plan, cells: Tensor) -> Gram:
-    start = int(Node(*plan.derive(program).nodes[plan.outputs[0]]).cell)
-    return _unpacked(plan, cells[None, start : start + cell_size(int(plan.width[plan.outputs[0]]))])
+    node = plan.derive(program).root
+    return _unpacked(node.width, cells[None, node.cell : node.cell + cell_size(node.width)])
 
 
-class Cut:
-    """Some rows under their masks, with the vectors of the observed nodes that have a mixed parent."""
+def packed(own: Program, grams: Grams) -> Tensor:
+    """The cells of these first nodes, room for the others', and the ones."""
+    parts = []
+    for matrices, upper, log_scale in grams:
+        reals = [torch.view_as_real(each.to(torch.complex128)).flatten(1) for each in (matrices, upper)]
+        parts.append(torch.cat([pad(log_scale, (0, HEADER - 1)), *reals], 1).flatten())
+    rest = torch.zeros(own.size - sum(map(len, parts)), dtype=torch.float64, device="cpu")
+    rest[-4 * own.widest**2 :: 2] = 1
+    return torch.cat([*parts, rest])
 
-    def __init__(self, plan: Plan, operands: Operands, observed: NDArray[np.bool_], doubt: float) -> None:
-        self._plan, self._doubt = plan, doubt
-        self._roles, needed = roles(plan, observed[:1] if (observed == observed[0]).all() else observed)
+
+class Cut(NamedTuple):
+    """Some rows' roles, and their vectors as `gram.of_vectors` takes them, but (rows, vectors, ...)."""
+
+    program: Program
+    roles: Array
+    vectors: Tensor
+    log_scales: Tensor
+    doubt: float
+
+    @staticmethod
+    def of(plan: Plan, operands: Operands, observed: NDArray[np.bool_]) -> Cut:
+        parts, needed = roles(plan, observed[:1] if (observed == observed[0]).all() else observed)
         if len(needed):
             vectors, scales = evaluate(plan.derive(_restrictions)(needed.tobytes()), operands)
         else:
             vectors = scales = operands.codes.new_empty(len(observed), 0, 0, dtype=torch.float64)
-        self._vectors, self._scales = vectors.to(torch.complex128).contiguous(), scales.contiguous()
+        return Cut(plan.derive(program), parts, vectors, scales, gram.vector_doubt(plan, operands.dtype))
 
     def roots(self, shared: Tensor, weights: Tensor) -> Gram:
-        return _unpacked(self._plan, _Roots.apply(self, shared, weights, self._vectors))
+        return _unpacked(self.program.root.width, _Roots.apply(self, shared, weights, self.vectors.cdouble()))
 
     def draw(
         self,
@@ -81,12 +102,13 @@ class Cut:
     ) -> Gram:
         """Fills in the hidden variables of `out`, (draws, rows, variables), and gives the `roots`."""
         dtype = torch.promote_types(tables[0].dtype, torch.complex64)
-        tables = [table.to(dtype).resolve_conj().resolve_neg().contiguous() for table in tables]
-        rows = self.rows(shared, weights, self._vectors)
-        return _unpacked(self._plan, _kernels().draw(rows, tables, shares, uniforms, out))
+        tables = [plain(table.to(dtype)).contiguous() for table in tables]
+        rows = self.rows(shared, weights, self.vectors.cdouble())
+        return _unpacked(self.program.root.width, _kernels().draw(rows, tables, shares, uniforms, out))
 
     def rows(self, shared: Tensor, weights: Tensor, vectors: Tensor) -> Any:
-        return _kernels().Rows(self._plan, self._roles, shared, weights, vectors, self._scales, self._doubt)
+        tensors = [plain(each).contiguous() for each in (shared, weights, vectors, self.log_scales)]
+        return _kernels().Rows(self.program, self.roles, *tensors, self.doubt)
 
 
 class _Roots(torch.autograd.Function):
@@ -111,7 +133,7 @@ class _Whole(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, plan: Plan, cells: Tensor, weights: Tensor) -> Tensor:
-        _kernels().integrate(_kernels().Rows(plan, plan.derive(_whole_roles), cells, weights))
+        _kernels().integrate(_kernels().Rows(plan.derive(program), plan.derive(_whole_roles), cells, weights))
         ctx.plan = plan
         ctx.mark_dirty(cells)
         ctx.save_for_backward(cells, weights)
@@ -122,7 +144,7 @@ class _Whole(torch.autograd.Function):
     def backward(ctx: Any, slopes: Tensor | None) -> tuple[Tensor | None, ...]:
         if slopes is None:
             return (None,) * 3
-        rows = _kernels().Rows(ctx.plan, ctx.plan.derive(_whole_roles), *ctx.saved_tensors)
+        rows = _kernels().Rows(ctx.plan.derive(program), ctx.plan.derive(_whole_roles), *ctx.saved_tensors)
         return None, *_kernels().pull_back(rows, slopes)[:2]
 
 
@@ -134,19 +156,7 @@ def _restrictions(plan: Plan) -> Any:
     return lru_cache(_CUTS_KEPT)(lambda nodes: plan.restricted(np.frombuffer(nodes, np.int64)))
 
 
-def _packed(plan: Plan, grams: Grams) -> Tensor:
-    """The cells of these first nodes, room for the others', and the ones."""
-    own, parts = plan.derive(program), []
-    for matrices, upper, log_scale in grams:
-        reals = [torch.view_as_real(each.to(torch.complex128)).flatten(1) for each in (matrices, upper)]
-        parts.append(torch.cat([pad(log_scale, (0, HEADER - 1)), *reals], 1).flatten())
-    rest = parts[0].new_zeros(own.size - sum(map(len, parts)))
-    rest[-4 * own.widest**2 :: 2] = 1
-    return torch.cat([*parts, rest])
-
-
-def _unpacked(plan: Plan, roots: Tensor) -> Gram:
-    width = int(plan.width[plan.outputs[0]])
+def _unpacked(width: int, roots: Tensor) -> Gram:
     matrices, upper = torch.view_as_complex(roots[:, HEADER:].view(-1, 2, 1, width, width, 2)).unbind(1)
     return Gram(matrices, upper.detach(), roots[:, :1].detach())
 

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from partita.dense.born import fused, gram
 from partita.dense.born.factors import Factor, log2_size, product, shifted, stacked
+from partita.dense.born.program import program
 from partita.dense.exact import finite
 from partita.dense.operands import Operands, check_shapes, leaf_variables, row_numbers
 from partita.dense.plan import NONE, Plan
@@ -102,18 +103,15 @@ class Network:
         """The same and the weights, as the kernels take them."""
         with torch.inference_mode(False):
             check_shapes(self.plan, self.weights, self._by_entry)
-            weights = fused.flat_weights(self.plan, self.weights, self.tables[0])
+            weights = fused.flat_weights(self.plan.derive(program), self.weights)
             if self.is_unitary:
                 return self.plan.derive(fused.identities), weights
             return fused.cells(self.plan, self.weights, weights, self.tables), weights
 
     def cut(self, x: Tensor, observed: Tensor) -> tuple[fused.Cut, Tensor]:
         """The rows as the kernels take them, and the log of what has been divided out of their amplitudes."""
-        (operands, log_scale), doubt = (
-            self.operands(x, observed),
-            gram.vector_doubt(self.plan, self.tables[0].dtype),
-        )
-        return fused.Cut(self.plan, operands, observed.numpy(), doubt), log_scale
+        operands, log_scale = self.operands(x, observed)
+        return fused.Cut.of(self.plan, operands, observed.numpy()), log_scale
 
     # What follows takes one node at a time, in square-root form.
 

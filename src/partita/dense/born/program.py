@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ class Node(NamedTuple):
 
 
 class Term(NamedTuple):
-    """A child that stands alone is multiplied by the last node, whose matrices are all ones."""
+    """A child that stands alone is multiplied by the last and widest node, whose matrices are all ones."""
 
     left: Any
     right: Any
@@ -43,42 +44,93 @@ class Term(NamedTuple):
     weights: Any  # their start among all stacks' entries, after which comes an identity matrix
 
 
-@dataclass(frozen=True)
-class Program:
-    """The cells lie as `gram.Grams` do, and that of the ones comes last."""
+class Phase(IntEnum):
+    """A walk meets a node before its children, between them and after them."""
 
+    BEFORE = 0
+    BETWEEN = 1
+    AFTER = 2
+
+
+class Visit(NamedTuple):
+    node: Any
+    phase: Any
+    depth: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """The root comes last in `order`, which has children first and lacks the ones."""
+
+    kronecker: bool
     nodes: Array
     terms: Array
     order: Array
-    widest: int
-    columns: int  # the most of any term, and at least `widest`
-    size: int  # the reals of all cells
+
+    @cached_property
+    def widest(self) -> int:
+        return int(Node(*self.nodes[-1]).width)
+
+    @cached_property
+    def columns(self) -> int:
+        """The most of any term, and at least `widest`."""
+        return int(Term(*self.terms.T).columns.max(initial=self.widest))
+
+    @cached_property
+    def size(self) -> int:
+        """The reals of all cells."""
+        return int(cell_size(Node(*self.nodes.T).width).sum())
+
+    @cached_property
+    def root(self) -> Node:
+        return Node(*self.nodes[self.order[-1]].tolist())
+
+    @cached_property
+    def walk(self) -> Array:
+        """The visits to a tree whose nodes have one term at most. A leaf, or the ones, has only its first."""
+        terms = [Term(*term) for term in self.terms.tolist()]
+        nodes = [Node(*node) for node in self.nodes.tolist()]
+        visits, waiting = [], [Visit(int(self.order[-1]), Phase.BEFORE, 0)]
+        while waiting:
+            visits.append(visit := waiting.pop())
+            node, phase, depth = visit
+            if phase is not Phase.AFTER and nodes[node].first_term < nodes[node].end_term:
+                term = terms[nodes[node].first_term]
+                child = term.left if phase is Phase.BEFORE else term.right
+                waiting += [Visit(node, Phase(phase + 1), depth), Visit(child, Phase.BEFORE, depth + 1)]
+        return np.array(visits, np.int64)
 
 
 def cell_size(width: Any) -> Any:
     return HEADER + 4 * width * width
 
 
+def records(fields: Node | Term) -> Array:
+    """From each field's array, or its one value."""
+    return np.stack(np.broadcast_arrays(*fields), 1).astype(np.int64)
+
+
 def program(plan: Plan) -> Program:
+    """The cells lie as `gram.Grams` do, and that of the ones comes last."""
     ones, widest = len(plan.width), int(plan.width.max())
     width = np.append(plan.width, widest)
     laid = np.concatenate([*plan.leaves, *[layer.nodes for layer in plan.layers], [ones]])
     sizes, cell = cell_size(width[laid]), np.empty_like(laid)
     cell[laid] = sizes.cumsum() - sizes
 
-    counts = np.diff(plan.term_start)
-    owner, is_alone = np.arange(ones).repeat(counts), plan.right == NONE
-    columns = plan.term_columns
-    right_width = columns // width[plan.left] if plan.kronecker else columns
+    owner, columns = np.arange(ones).repeat(np.diff(plan.term_start)), plan.term_columns
     before = np.append(0, columns.cumsum())
     stride = np.where(plan.stack == NONE, widest, np.diff(before[plan.term_start]))
-    weights = plan.matrix_start[owner] + before[:-1] - before[plan.term_start[owner]]
-
-    terms = Term(plan.left, np.where(is_alone, ones, plan.right), right_width, columns, weights)
+    terms = Term(
+        left=plan.left,
+        right=np.where(plan.right == NONE, ones, plan.right),
+        right_width=columns // width[plan.left] if plan.kronecker else columns,
+        columns=columns,
+        weights=plan.matrix_start[owner] + before[:-1] - before[plan.term_start[owner]],
+    )
     rest = plan.term_start[:-1], plan.term_start[1:], stride, plan.stack, plan.index, plan.variable
     nodes = Node(width, cell, *[np.append(field, NONE) for field in rest])
-    most = int(columns.max(initial=widest))
-    return Program(np.stack(nodes, 1), np.stack(terms, 1), plan.order, widest, most, int(sizes.sum()))
+    return Program(plan.kronecker, records(nodes), records(terms), plan.order)
 
 
 def reaches(plan: Plan, variables: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -100,38 +152,6 @@ def roles(plan: Plan, observed: NDArray[np.bool_]) -> tuple[Array, Array]:
     numbers = np.where(is_vector, is_needed.cumsum()[:, None] - 1, Role.UNUSED)
     parts.T[:-1] = np.where(hides, np.where(sees, Role.MIXED, Role.HIDDEN), numbers)
     return parts, np.flatnonzero(is_needed)
-
-
-class Phase(IntEnum):
-    """A walk meets a node before its children, between them and after them."""
-
-    BEFORE = 0
-    BETWEEN = 1
-    AFTER = 2
-
-
-class Visit(NamedTuple):
-    node: Any
-    phase: Any
-    depth: Any
-
-
-def walk(plan: Plan) -> Array:
-    """The visits to a tree whose nodes have one term at most. A leaf, or the ones, has only its first."""
-    own = plan.derive(program)
-    terms = [Term(*term) for term in own.terms.tolist()]
-    nodes = [Node(*node) for node in own.nodes.tolist()]
-    visits, waiting = [], [Visit(int(plan.outputs[0]), Phase.BEFORE, 0)]
-    while waiting:
-        visits.append(visit := waiting.pop())
-        node, phase, depth = visit
-        if phase is not Phase.AFTER and nodes[node].first_term < nodes[node].end_term:
-            term = terms[nodes[node].first_term]
-            following, child = (
-                (Phase.BETWEEN, term.left) if phase is Phase.BEFORE else (Phase.AFTER, term.right)
-            )
-            waiting += [Visit(node, following, depth), Visit(child, Phase.BEFORE, depth + 1)]
-    return np.array(visits, np.int64)
 
 
 class _Shape(NamedTuple):

@@ -24,6 +24,7 @@ from partita.dense.plan import Plan
 from partita.dense.schedule import Mode, Schedule, schedule
 
 _WORTH_A_THREAD = 1 << 20  # multiply-adds
+_WORTH_PRUNING = 1 << 22
 _workspace = Workspace()
 
 
@@ -70,7 +71,7 @@ def run(
     plan: Plan, operands: Operands, mode: Mode, wanted: Sequence[bool] = (), cotangents: Tensor | None = None
 ) -> Outcome:
     steps, dtype, codes, rows = plan.derive(schedule), operands.dtype, operands.codes, len(operands.codes)
-    if operands.hidden is not None and mode is Mode.FORWARD:
+    if operands.hidden is not None and mode is Mode.FORWARD and rows * steps.work >= _WORTH_PRUNING:
         steps = pruned(steps, operands.hidden.numpy(), len(plan.shapes))
     last, parts = _workspace.owner, 1 + dtype.is_complex
     resumes = mode is Mode.REVERSE and last is not None and last.codes is codes

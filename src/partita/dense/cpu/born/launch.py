@@ -17,12 +17,12 @@ from partita.codegen import llvm, native
 from partita.codegen.llvm import Pointer, Value, loop, when
 from partita.codegen.threads import run_on_threads
 from partita.dense import pages
-from partita.dense.born.program import Visit, cell_size, program, walk
+from partita.dense.born.program import Program, Visit, cell_size
 from partita.dense.cpu.blocks import element_of, record
 from partita.dense.cpu.born import passes
 from partita.dense.cpu.born.cells import Frame, Row
 from partita.dense.cpu.born.draws import Drawing, Draws, Table
-from partita.dense.plan import Array, Plan
+from partita.dense.plan import Array
 
 _WORTH_A_THREAD = 1 << 17  # the reals of the cells that its items may form
 _TILE = 64  # draws, unless their paths would pass this many reals:
@@ -33,7 +33,7 @@ _workspace = pages.Workspace()
 class Rows(NamedTuple):
     """Contiguous operands in double precision. With no `vectors`, the mixed cells are those of `shared` itself."""
 
-    plan: Plan
+    program: Program
     roles: Array  # one line for all rows, or one for each
     shared: Tensor
     weights: Tensor
@@ -49,7 +49,7 @@ class Rows(NamedTuple):
 def integrate(rows: Rows) -> Tensor:
     """The root's cell for each row."""
     roots = _roots(rows)
-    _launch(_recursion(rows.plan.kronecker), rows, rows.count, {"roots": roots})
+    _launch(_recursion(rows.program.kronecker), rows, rows.count, {"roots": roots})
     return roots
 
 
@@ -66,13 +66,13 @@ def pull_back(rows: Rows, slopes: Tensor) -> tuple[Tensor, Tensor, Tensor | None
         of_vectors = torch.zeros_like(rows.vectors)
         fields = {"root_slopes": slopes, "vector_slopes": of_vectors}
     fields |= {"is_reverse": 1, "shared_slopes": of_shared, "weight_slopes": of_weights}
-    _launch(_recursion(rows.plan.kronecker), rows, rows.count, fields)
+    _launch(_recursion(rows.program.kronecker), rows, rows.count, fields)
     return sum(of_shared[1:], of_shared[0]), sum(of_weights[1:], of_weights[0]), of_vectors
 
 
 def draw(rows: Rows, tables: Sequence[Tensor], shares: Tensor, uniforms: Tensor, values: Tensor) -> Tensor:
     """Fills in the hidden `values` from complex, contiguous tables, and gives what `integrate` does."""
-    own, visits, roots = rows.plan.derive(program), rows.plan.derive(walk), _roots(rows)
+    own, visits, roots = rows.program, rows.program.walk, _roots(rows)
     vector_size = -(-2 * own.columns // 8) * 8
     path = (2 * int(Visit(*visits.T).depth.max()) + 1) * vector_size
     tile = max(1, min(_TILE, len(values), _PATH_REALS // path))
@@ -94,12 +94,12 @@ def draw(rows: Rows, tables: Sequence[Tensor], shares: Tensor, uniforms: Tensor,
         path_size=tile * path,
         vector_size=vector_size,
     )
-    _launch(_sampler(rows.plan.kronecker, tables[0].dtype), rows, items, {"roots": roots}, drawing, tables)
+    _launch(_sampler(rows.program.kronecker, tables[0].dtype), rows, items, {"roots": roots}, drawing, tables)
     return roots
 
 
 def _roots(rows: Rows) -> Tensor:
-    return rows.shared.new_empty(rows.count, cell_size(int(rows.plan.width[rows.plan.outputs[0]])))
+    return rows.shared.new_empty(rows.count, cell_size(rows.program.root.width))
 
 
 def _shards(rows: Rows, items: int) -> int:
@@ -115,7 +115,7 @@ def _launch(
     tables: Sequence[Tensor] = (),
 ) -> None:
     """The frame has `more` after it. Fields that are not `given` and that the recursion does not need are 0."""
-    own, shards = rows.plan.derive(program), _shards(rows, items)
+    own, shards = rows.program, _shards(rows, items)
     longest = max([own.columns, *[table.shape[2] for table in tables]])
     scratch_size = 2 * (own.widest + 16) * (12 * (longest + 16) + 24 * (own.widest + 16))
     own_size = 0 if rows.vectors is None else own.size

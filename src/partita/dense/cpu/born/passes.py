@@ -1,6 +1,6 @@
 """A row's pass up, which is the recursion of `dense.born.gram`, and its pass down."""
 
-from math import inf, log
+from math import log
 from typing import Any
 
 from partita.codegen import llvm
@@ -10,6 +10,8 @@ from partita.dense.born.program import HEADER, Role, cell_size
 from partita.dense.cpu.algebra import Algebra, Matrix
 from partita.dense.cpu.blocks import add_to
 from partita.dense.cpu.born.cells import Cell, Row
+
+_LOWEST = -1e300  # the log-scale of a sum whose terms all have -inf, and so is exactly zero
 
 
 def ascend(row: Row) -> None:
@@ -69,7 +71,7 @@ def _square(row: Row, cell: Cell, algebra: Algebra) -> None:
 
 def _sum(row: Row, cell: Cell, algebra: Algebra) -> None:
     """The two Hermitian matrices are summed as one, `gram + i upper`."""
-    top = Local(llvm.constant(-inf, F64))
+    top = Local(llvm.constant(_LOWEST, F64))
     for _, left, right in row.terms(cell):
         top.set(maximum(top.get(), left.log_scale.load() + right.log_scale.load()))
     cell.top.store(top.get())
