@@ -30,9 +30,8 @@ def draws(
 
     def completed(logs: Tensor | None, count: int) -> Tensor:
         sources = torch.arange(count, device=device).repeat_interleave(copies).split(step)
-        return (
-            torch.cat([walks(logs, rows) for rows in sources]).unflatten(0, (count, copies)).transpose(0, 1)
-        )
+        values = torch.cat([walks(logs, rows) for rows in sources])
+        return values.view(count, copies, values.shape[1]).transpose(0, 1)
 
     _require_numbers(mixtures)
     if weighing is None:

@@ -158,7 +158,9 @@ def _program(tree: Tree, decisions: Decisions, regions: Array) -> tuple[Program,
     nodes = Node(units, cell * cell_size(units), ends - counts, ends, stride, NONE, NONE, NONE)
     identity = (size - 1) * units * columns
     values = Term(cell[is_vector], ones, 1 if tree.kronecker else units, units, identity)
-    elements = Term(*decisions.elements.T, units, columns, regions * units * columns)
+    elements = Term(
+        decisions.elements[:, 0], decisions.elements[:, 1], units, columns, regions * units * columns
+    )
     roles = np.where(is_vector, is_vector.cumsum() - 1, np.where(cell < ones, Role.MIXED, Role.HIDDEN))
     terms = np.concatenate([records(values), records(elements)])
     return Program(tree.kronecker, records(nodes), terms, cell[:-1]), roles[None]

@@ -1,7 +1,6 @@
 """Walks down a non-negative circuit from its root, taking one term of each sum that it meets."""
 
 from collections.abc import Sequence
-from importlib import import_module
 from math import inf
 from typing import Any
 
@@ -23,7 +22,8 @@ def largest_logs(plan: Plan, logs: Operands) -> Tensor:
     result = logs.tables[0].new_full((len(plan.width), len(logs.codes), int(plan.width.max())), -inf)
     for leaves, vectors in zip(plan.leaves, logs.vectors(plan, missing=0.0), strict=True):
         result.numpy()[leaves, :, : vectors.shape[2]] = vectors.numpy()
-    _kernels().maximize(plan.derive(_kernels().columns), _flat(logs.weights), result.numpy())
+    kernels = fused.cpu_kernels("choices")
+    kernels.maximize(plan.derive(kernels.columns), _flat(logs.weights), result.numpy())
     return result
 
 
@@ -41,15 +41,11 @@ def descend(
     units[plan.outputs[0]] = 0
     if fused.on_cpu(rows, *weights):
         arrays = _array(logs, 3), rows.contiguous().numpy(), _array(uniforms, 2), units.numpy()
-        _kernels().descend(plan.derive(_kernels().columns), _flat(weights), *arrays)
+        kernels = fused.cpu_kernels("choices")
+        kernels.descend(plan.derive(kernels.columns), _flat(weights), *arrays)
     else:
         _by_layers(plan, weights, None if logs is None else logs[:, rows], uniforms, units)
     return [units[leaves] for leaves in plan.derive(_indices, rows.device)[-len(plan.leaves) :]]
-
-
-def _kernels() -> Any:
-    """Importing Numba is slow, so it waits for the first walk."""
-    return import_module("partita.dense.cpu.choices")
 
 
 def _flat(weights: Sequence[Tensor]) -> Any:

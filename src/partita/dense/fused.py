@@ -34,6 +34,11 @@ def on_cpu(*tensors: Tensor) -> bool:
     return is_allowed and tensors[0].is_cpu and is_eager(*tensors)
 
 
+def cpu_kernels(name: str) -> Any:
+    """A module of `dense.cpu`. Importing Numba and LLVM is slow, so it waits for the first call that needs it."""
+    return import_module(f"{_MODULES['cpu']}.{name}")
+
+
 def evaluate(plan: Plan, operands: Operands) -> tuple[Scaled, Tensor]:
     """The outputs, and the rows whose outputs may be spoilt."""
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in operands.tensors):
@@ -81,7 +86,7 @@ class _Differentiable(torch.autograd.Function):
 
 def laid_out(operands: Operands, wanted: Sequence[bool]) -> tuple[list[Tensor], list[Tensor | None], Array]:
     """The operands as a kernel reads them, zeros for the wanted gradients, and a `Stack` for each of both."""
-    tensors = [plain(stack).contiguous() for stack in operands.weights] + [*map(_plain, operands.tables)]
+    tensors = [plain(stack).contiguous() for stack in operands.weights] + [*map(plain, operands.tables)]
     gradients = [pages.zeros_like(t) if want else None for t, want in zip(tensors, wanted, strict=False)]
     parts = 1 + operands.dtype.is_complex
     records = np.array([_stack(tensor, parts) for tensor in [*tensors, *gradients]], np.int64)

@@ -5,14 +5,13 @@ They are taken in the widest of the operands' and the result's types, with no wi
 
 from collections.abc import Sequence
 from functools import reduce
-from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from partita.dense import pages
-from partita.dense.fused import on_cpu
+from partita.dense.fused import cpu_kernels, on_cpu
 from partita.dense.recomputed import is_tracked
 
 _WORTH_A_KERNEL = 1 << 20  # multiply-adds
@@ -35,7 +34,7 @@ def add_product(base: Tensor, a: Tensor, b: Tensor, scale: float = 1.0, out: Ten
     out = base if out is None else out
     if not (_takes_kernel(a, b, out.dtype) and all(map(_is_plain, (base, out)))):
         return torch.baddbmm(base, a, b, alpha=scale, out=out)
-    _kernels().product_into(out, a, b, base, scale)
+    cpu_kernels("stacks").product_into(out, a, b, base, scale)
     torch.autograd.graph.increment_version(out)
     return out
 
@@ -51,18 +50,13 @@ def congruences(weights: Tensor, first: Sequence[Tensor], second: Sequence[Tenso
         outs = [
             pages.empty((*first[0].shape[:2], weights.shape[1], weights.shape[1]), dtype) for _ in range(2)
         ]
-        _kernels().congruences_into(outs, weights, factors)
+        cpu_kernels("stacks").congruences_into(outs, weights, factors)
         return outs[0], outs[1]
     return _congruence(weights, first), _congruence(weights.detach(), second)
 
 
 def _congruence(weights: Tensor, factors: Sequence[Tensor]) -> Tensor:
     return product(product(reduce(torch.mul, factors), weights.mH).mH, weights.mH)
-
-
-def _kernels() -> Any:
-    """Importing LLVM is slow, so it waits for the first product that needs it."""
-    return import_module("partita.dense.cpu.stacks")
 
 
 def _is_plain(tensor: Tensor) -> bool:
@@ -88,7 +82,7 @@ class _Product(torch.autograd.Function):
     def forward(ctx: Any, a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
         ctx.save_for_backward(a, b)
         out = pages.empty((*a.shape[:-1], b.shape[2]), dtype)
-        _kernels().product_into(out, a, b, None, 1.0)
+        cpu_kernels("stacks").product_into(out, a, b, None, 1.0)
         return out
 
     @staticmethod

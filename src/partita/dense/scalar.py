@@ -1,7 +1,6 @@
 """Amplitudes and marginals of a scalar circuit whose sums have no cross terms: by a kernel, or a layer at a time."""
 
 from functools import cached_property
-from importlib import import_module
 from math import inf, log
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from partita.dense.born.factors import log2_size, shifted
 from partita.dense.exact import log_of
-from partita.dense.fused import on_cpu
+from partita.dense.fused import cpu_kernels, on_cpu
 from partita.dense.orthonormal import squared
 from partita.dense.plan import Array
 from partita.dense.recomputed import with_higher_derivatives
@@ -67,7 +66,7 @@ class _Root(torch.autograd.Function):
         ctx: Any, sums: Any, weights: Tensor, values: Tensor, hidden: Tensor
     ) -> tuple[Tensor, Tensor]:
         kernels, room = (
-            import_module("partita.dense.cpu.scalar"),
+            cpu_kernels("scalar"),
             np.zeros((len(sums[0]) - 1, values.shape[1]), bool),
         )
         own, is_hidden = (np.concatenate([each.numpy(force=True), room]) for each in (values, hidden))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from partita.dense.born import gram
 from partita.dense.born.gram import Gram, Grams
 from partita.dense.born.program import HEADER, Program, Role, cell_size, program, roles
 from partita.dense.evaluation import evaluate
-from partita.dense.fused import on_cpu, plain
+from partita.dense.fused import cpu_kernels, on_cpu, plain
 from partita.dense.operands import Operands
 from partita.dense.plan import NONE, Array, Plan
 
@@ -104,11 +103,13 @@ class Cut(NamedTuple):
         dtype = torch.promote_types(tables[0].dtype, torch.complex64)
         tables = [plain(table.to(dtype)).contiguous() for table in tables]
         rows = self.rows(shared, weights, self.vectors.cdouble())
-        return _unpacked(self.program.root.width, _kernels().draw(rows, tables, shares, uniforms, out))
+        return _unpacked(
+            self.program.root.width, cpu_kernels("born").draw(rows, tables, shares, uniforms, out)
+        )
 
     def rows(self, shared: Tensor, weights: Tensor, vectors: Tensor) -> Any:
         tensors = [plain(each).contiguous() for each in (shared, weights, vectors, self.log_scales)]
-        return _kernels().Rows(self.program, self.roles, *tensors, self.doubt)
+        return cpu_kernels("born").Rows(self.program, self.roles, *tensors, self.doubt)
 
 
 class _Roots(torch.autograd.Function):
@@ -119,13 +120,13 @@ class _Roots(torch.autograd.Function):
         ctx.cut = cut
         ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
-        return _kernels().integrate(cut.rows(*tensors))
+        return cpu_kernels("born").integrate(cut.rows(*tensors))
 
     @staticmethod
     def backward(ctx: Any, slopes: Tensor | None) -> tuple[Tensor | None, ...]:
         if slopes is None:
             return (None,) * 4
-        return None, *_kernels().pull_back(ctx.cut.rows(*ctx.saved_tensors), slopes)
+        return None, *cpu_kernels("born").pull_back(ctx.cut.rows(*ctx.saved_tensors), slopes)
 
 
 class _Whole(torch.autograd.Function):
@@ -133,7 +134,7 @@ class _Whole(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, plan: Plan, cells: Tensor, weights: Tensor) -> Tensor:
-        _kernels().integrate(_kernels().Rows(plan.derive(program), plan.derive(_whole_roles), cells, weights))
+        cpu_kernels("born").integrate(_whole(plan, cells, weights))
         ctx.plan = plan
         ctx.mark_dirty(cells)
         ctx.save_for_backward(cells, weights)
@@ -144,8 +145,11 @@ class _Whole(torch.autograd.Function):
     def backward(ctx: Any, slopes: Tensor | None) -> tuple[Tensor | None, ...]:
         if slopes is None:
             return (None,) * 3
-        rows = _kernels().Rows(ctx.plan.derive(program), ctx.plan.derive(_whole_roles), *ctx.saved_tensors)
-        return None, *_kernels().pull_back(rows, slopes)[:2]
+        return None, *cpu_kernels("born").pull_back(_whole(ctx.plan, *ctx.saved_tensors), slopes)[:2]
+
+
+def _whole(plan: Plan, cells: Tensor, weights: Tensor) -> Any:
+    return cpu_kernels("born").Rows(plan.derive(program), plan.derive(_whole_roles), cells, weights)
 
 
 def _whole_roles(plan: Plan) -> Array:
@@ -159,8 +163,3 @@ def _restrictions(plan: Plan) -> Any:
 def _unpacked(width: int, roots: Tensor) -> Gram:
     matrices, upper = torch.view_as_complex(roots[:, HEADER:].view(-1, 2, 1, width, width, 2)).unbind(1)
     return Gram(matrices, upper.detach(), roots[:, :1].detach())
-
-
-def _kernels() -> Any:
-    """Importing LLVM is slow, so it waits for the first query that needs it."""
-    return import_module("partita.dense.cpu.born")

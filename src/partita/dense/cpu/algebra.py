@@ -147,6 +147,10 @@ class Algebra:
         return across(total.get(), Value.__add__)
 
 
+def scaled(entries: Entries, factor: Operand) -> Entries:
+    return lambda *place: entries(*place) * factor
+
+
 def squared(entry: Pointer) -> Any:
     real, imaginary = entry.load(), (entry + 1).load()
     return real * real + imaginary * imaginary

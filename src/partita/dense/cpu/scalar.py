@@ -10,6 +10,7 @@ from partita.dense.plan import Array
 from partita.jit import jit
 
 Numbers = NDArray[np.complex128]
+_NONE = -(1 << 62)
 
 
 class Sums(NamedTuple):
@@ -28,57 +29,53 @@ class Chart(NamedTuple):
 
 @jit
 def ascend(sums: Sums, weights: Numbers, chart: Chart) -> None:
+    """Zeros set a cell's scale only if it has no other term. They need one, since they may have a gradient."""
     values, exponents, hidden = chart
-    for number in range(len(sums.starts) - 1):
-        cell, terms = (
-            len(values) - len(sums.starts) + 1 + number,
-            range(sums.starts[number], sums.starts[number + 1]),
-        )
+    inputs = len(values) - len(sums.starts) + 1
+    for cell in range(inputs, len(values)):
+        start, stop = sums.starts[cell - inputs], sums.starts[cell - inputs + 1]
         for row in range(values.shape[1]):
-            top, is_zero = -(1 << 62), True
-            for (
-                term
-            ) in terms:  # zeros set the scale only if there is nothing else, since they may have a gradient
-                left, right = sums.left[term], sums.right[term]
-                value = weights[term] * values[left, row] * values[right, row]
-                size = (
-                    exponents[left, row]
-                    + exponents[right, row]
-                    + math.frexp(abs(value.real) + abs(value.imag))[1]
-                )
-                if value != 0 and is_zero:
-                    top, is_zero = size, False
-                elif value != 0 or is_zero:
-                    top = max(top, size)
-            total, mass = 0j, 0.0
-            for term in terms:
-                left, right = sums.left[term], sums.right[term]
-                value = weights[term] * values[left, row] * values[right, row]
-                value *= _power(exponents[left, row] + exponents[right, row] - top)
+            top = top_of_zeros = _NONE
+            for term in range(start, stop):
+                value, exponent = _term(sums, weights, chart, term, row)
+                if value == 0:
+                    top_of_zeros = max(top_of_zeros, exponent)
+                else:
+                    top = max(top, exponent + math.frexp(abs(value.real) + abs(value.imag))[1])
+            top, total, mass = top_of_zeros if top == _NONE else top, 0j, 0.0
+            for term in range(start, stop):
+                value, exponent = _term(sums, weights, chart, term, row)
+                value *= _power(exponent - top)
                 total, mass = total + value, mass + value.real**2 + value.imag**2
-            exponents[cell, row], hidden[cell, row] = top, hidden[left, row] or hidden[right, row]
-            values[cell, row] = math.sqrt(mass) if hidden[cell, row] else total
+            hidden[cell, row] = hidden[sums.left[start], row] or hidden[sums.right[start], row]
+            values[cell, row], exponents[cell, row] = math.sqrt(mass) if hidden[cell, row] else total, top
 
 
 @jit
 def descend(sums: Sums, weights: Numbers, chart: Chart, slopes: Numbers, weight_slopes: Numbers) -> None:
     """Adds to the slopes of the values, of which the root's are given, and to those of the weights."""
     values, exponents, hidden = chart
-    for number in range(len(sums.starts) - 2, -1, -1):
-        cell = len(values) - len(sums.starts) + 1 + number
-        for term in range(sums.starts[number], sums.starts[number + 1]):
-            left, right, weight = sums.left[term], sums.right[term], weights[term]
+    inputs = len(values) - len(sums.starts) + 1
+    for cell in range(len(values) - 1, inputs - 1, -1):
+        for term in range(sums.starts[cell - inputs], sums.starts[cell - inputs + 1]):
+            left, right = sums.left[term], sums.right[term]
             for row in range(values.shape[1]):
-                a, b, norm = values[left, row], values[right, row], values[cell, row].real
-                slope, share = (
-                    slopes[cell, row],
-                    _power(exponents[left, row] + exponents[right, row] - exponents[cell, row]),
-                )
+                value, exponent = _term(sums, weights, chart, term, row)
+                slope, share = slopes[cell, row], _power(exponent - exponents[cell, row])
                 if hidden[cell, row]:
-                    slope = weight * a * b * share * (slope.real / norm if norm else 0.0)
-                weight_slopes[term] += slope * (a * b * share).conjugate()
-                slopes[left, row] += slope * (weight * b * share).conjugate()
-                slopes[right, row] += slope * (weight * a * share).conjugate()
+                    norm = values[cell, row].real
+                    slope = value * share * (slope.real / norm if norm else 0.0)
+                slope *= share
+                weight_slopes[term] += slope * (values[left, row] * values[right, row]).conjugate()
+                slopes[left, row] += slope * (weights[term] * values[right, row]).conjugate()
+                slopes[right, row] += slope * (weights[term] * values[left, row]).conjugate()
+
+
+@jit
+def _term(sums: Sums, weights: Numbers, chart: Chart, term: int, row: int) -> tuple[complex, int]:
+    left, right = sums.left[term], sums.right[term]
+    value = weights[term] * chart.values[left, row] * chart.values[right, row]
+    return value, chart.exponents[left, row] + chart.exponents[right, row]
 
 
 @jit

@@ -103,7 +103,7 @@ class Row:
         start = Pointer.at(self.frame.vector_slopes if slopes else self.frame.vectors, F64)
         return Matrix.packed(start + 2 * self._place(cell) * self.frame.vector_width, 1, cell.node.width)
 
-    def vector_scale(self, cell: Cell) -> Value:
+    def vector_scale(self, cell: Cell) -> Any:
         return (Pointer.at(self.frame.log_scales, F64) + self._place(cell)).load()
 
     def _place(self, cell: Cell) -> Any:

@@ -9,10 +9,22 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from partita.codegen import llvm
-from partita.codegen.llvm import F64, I64, Local, Operand, Pointer, Type, Value, loop, maximum, select, when
+from partita.codegen.llvm import (
+    F32,
+    F64,
+    I64,
+    Local,
+    Operand,
+    Pointer,
+    Value,
+    loop,
+    maximum,
+    select,
+    when,
+)
 from partita.dense.born.gram import ROUNDING
 from partita.dense.born.program import Phase, Role, Visit
-from partita.dense.cpu.algebra import Algebra, Matrix, squared
+from partita.dense.cpu.algebra import Algebra, Matrix, scaled, squared
 from partita.dense.cpu.blocks import across, add_to, record
 from partita.dense.cpu.born.cells import Cell, Row
 
@@ -38,11 +50,12 @@ class Drawing(NamedTuple):
 class Table(NamedTuple):
     address: Any
     states: Any
+    bits: Any  # of a real number
 
 
 class Draws:
-    def __init__(self, row: Row, drawing: Drawing, element: Type, shard: Value, first: Value) -> None:
-        self._row, self._drawing, self._element, self._first = row, drawing, element, first
+    def __init__(self, row: Row, drawing: Drawing, shard: Value, first: Value) -> None:
+        self._row, self._drawing, self._first = row, drawing, first
         self._count = llvm.minimum(drawing.tile, drawing.draws - first)
         self._paths = Pointer.at(drawing.paths, F64).part(shard, drawing.path_size)
 
@@ -62,7 +75,10 @@ class Draws:
                 self._carried(draw, cell.node.width).set(self._row.vector(cell))
         is_open = cell.role.equals(Role.MIXED) | cell.role.equals(Role.HIDDEN)
         with when(is_open & (cell.node.variable >= 0)):
-            self._leaf(cell)
+            stack = record(Table, self._drawing.tables, cell.node.stack)
+            for element in (F32, F64):
+                with when(stack.bits.equals(element.bits)):
+                    self._leaf(cell, Pointer.at(stack.address, element), stack.states)
         for phase, step in zip(Phase, (self._before, self._between, self._after), strict=True):
             with when(is_open & (cell.node.variable < 0) & visit.phase.equals(phase)):
                 term, left, right = self._row.term(cell.node.first_term)
@@ -70,10 +86,8 @@ class Draws:
                 for draw in self._each():
                     part = self._vector(2 * visit.depth + 1, draw, term.columns)
                     first = self._vector(2 * visit.depth + 2, draw, left.gram.rows)
-                    carried = step(
-                        Algebra(self._row.scratch), _Step(draw, cell, weights, left, right, part, first)
-                    )
-                    _normalize(carried)
+                    own = _Step(draw, cell, weights, left, right, part, first)
+                    _normalize(step(Algebra(self._row.scratch), own))
 
     def _begin(self, root: Cell) -> None:
         shares = Pointer.at(self._drawing.shares, F64)
@@ -89,16 +103,15 @@ class Draws:
         for draw in self._each():
             self._carried(draw, cell.node.width).set(cell.gram)
 
-    def _leaf(self, cell: Cell) -> None:
+    def _leaf(self, cell: Cell, tables: Pointer, states: Value) -> None:
         node, drawing, algebra = cell.node, self._drawing, Algebra(self._row.scratch)
-        stack = record(Table, drawing.tables, node.stack)
-        start = Pointer.at(stack.address, self._element).part(node.index, 2 * node.width * stack.states)
-        table, amplitudes = Matrix.packed(start, node.width, stack.states), algebra.empty(1, stack.states)
+        table = Matrix.packed(tables.part(node.index, 2 * node.width * states), node.width, states)
+        amplitudes = algebra.empty(1, states)
         for draw in self._each():
             carried = self._carried(draw, node.width)
             _normalize(algebra.mix_rows(amplitudes, carried, table))
             value = _choice(
-                stack.states, lambda v: squared(amplitudes.entry(0, v)), self._uniform(draw, cell.number)
+                states, lambda v: squared(amplitudes.entry(0, v)), self._uniform(draw, cell.number)
             )
             place = self._place(draw) * drawing.variables + node.variable
             (Pointer.at(drawing.values, I64) + place).store(value)
@@ -114,10 +127,8 @@ class Draws:
         with when(left.role < 0):
             scale = cell.log_scale.load() - left.log_scale.load() - right.log_scale.load()
             total = algebra.mass(u, cell.gram) * llvm.math("exp", scale)
-            wanted, column = (
-                Local(total * self._uniform(step.draw, cell.number)),
-                algebra.empty(1, left.gram.rows),
-            )
+            wanted = Local(total * self._uniform(step.draw, cell.number))
+            column = algebra.empty(1, left.gram.rows)
             for factor in _cholesky(algebra, right.gram, lambda: wanted.get() >= 0):
                 if self._row.kronecker:
                     algebra.mix_columns(column, step.folded, factor)
@@ -161,7 +172,7 @@ class Draws:
     def _place(self, draw: Value) -> Any:
         return (self._first + draw) * self._drawing.rows + self._row.number
 
-    def _uniform(self, draw: Value, node: Value) -> Value:
+    def _uniform(self, draw: Value, node: Value) -> Any:
         place = self._place(draw) * (self._row.frame.node_count + 1) + node
         return (Pointer.at(self._drawing.uniforms, F64) + place).load()
 
@@ -207,7 +218,7 @@ def _cholesky(algebra: Algebra, gram: Matrix, goes_on: Callable[[], Value]) -> I
             weight = numbers.conjugate(algebra.spread(factors.entry(earlier, pivot.get()))) * -1
             with when((abs(weight) > 0).any()):
                 factor.add(algebra.entrywise(factors.row(earlier), lambda *_, weight=weight: weight))
-        _scale(factor, 1 / llvm.math("sqrt", rests.entry(0, pivot.get()).load()))
+        factor.set(scaled(factor, 1 / llvm.math("sqrt", rests.entry(0, pivot.get()).load())))
         for unit in loop(0, size):
             add_to(rests.entry(0, unit), -squared(factor.entry(0, unit)))
         rests.entry(0, pivot.get()).store(0)
@@ -231,8 +242,4 @@ def _normalize(vector: Matrix) -> None:
     for place in vector.registers():
         largest.set(maximum(abs(vector(*place)), largest.get()))
     size = across(largest.get(), maximum)
-    _scale(vector, select(size > 0, 1 / size, 1))
-
-
-def _scale(vector: Matrix, factor: Value) -> None:
-    vector.set(lambda *place: vector(*place) * factor)
+    vector.set(scaled(vector, select(size > 0, 1 / size, 1)))

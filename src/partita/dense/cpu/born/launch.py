@@ -18,7 +18,7 @@ from partita.codegen.llvm import Pointer, Value, loop, when
 from partita.codegen.threads import run_on_threads
 from partita.dense import pages
 from partita.dense.born.program import Program, Visit, cell_size
-from partita.dense.cpu.blocks import element_of, record
+from partita.dense.cpu.blocks import record
 from partita.dense.cpu.born import passes
 from partita.dense.cpu.born.cells import Frame, Row
 from partita.dense.cpu.born.draws import Drawing, Draws, Table
@@ -42,20 +42,20 @@ class Rows(NamedTuple):
     doubt: float = 0.0
 
     @property
-    def count(self) -> int:
+    def length(self) -> int:
         return 1 if self.vectors is None else len(self.vectors)
 
 
 def integrate(rows: Rows) -> Tensor:
     """The root's cell for each row."""
     roots = _roots(rows)
-    _launch(_recursion(rows.program.kronecker), rows, rows.count, {"roots": roots})
+    _launch(_recursion(rows.program.kronecker), rows, rows.length, {"roots": roots})
     return roots
 
 
 def pull_back(rows: Rows, slopes: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
     """The slopes of `shared`, `weights` and `vectors`: from those of the roots, or with no vectors of all cells."""
-    shards, slopes = _shards(rows, rows.count), slopes.contiguous()
+    shards, slopes = _shards(rows, rows.length), slopes.contiguous()
     memory.require(shards * (rows.shared.nbytes + rows.weights.nbytes), "the gradient of a marginal")
     of_weights = pages.empty((shards, len(rows.weights)), rows.weights.dtype).zero_()
     if rows.vectors is None:
@@ -66,7 +66,7 @@ def pull_back(rows: Rows, slopes: Tensor) -> tuple[Tensor, Tensor, Tensor | None
         of_vectors = torch.zeros_like(rows.vectors)
         fields = {"root_slopes": slopes, "vector_slopes": of_vectors}
     fields |= {"is_reverse": 1, "shared_slopes": of_shared, "weight_slopes": of_weights}
-    _launch(_recursion(rows.program.kronecker), rows, rows.count, fields)
+    _launch(_recursion(rows.program.kronecker), rows, rows.length, fields)
     return sum(of_shared[1:], of_shared[0]), sum(of_weights[1:], of_weights[0]), of_vectors
 
 
@@ -76,9 +76,9 @@ def draw(rows: Rows, tables: Sequence[Tensor], shares: Tensor, uniforms: Tensor,
     vector_size = -(-2 * own.columns // 8) * 8
     path = (2 * int(Visit(*visits.T).depth.max()) + 1) * vector_size
     tile = max(1, min(_TILE, len(values), _PATH_REALS // path))
-    items = rows.count * -(-len(values) // tile)
+    items = rows.length * -(-len(values) // tile)
     paths = pages.empty((_shards(rows, items), tile * path), torch.float64)
-    stacks = np.array([Table(table.data_ptr(), table.shape[2]) for table in tables], np.int64)
+    stacks = np.array([Table(t.data_ptr(), t.shape[2], 4 * t.itemsize) for t in tables], np.int64)
     drawing = Drawing(
         visits=visits,
         visit_count=len(visits),
@@ -86,7 +86,7 @@ def draw(rows: Rows, tables: Sequence[Tensor], shares: Tensor, uniforms: Tensor,
         shares=shares,
         uniforms=uniforms,
         values=values,
-        rows=rows.count,
+        rows=rows.length,
         variables=values.shape[2],
         draws=len(values),
         tile=tile,
@@ -94,12 +94,12 @@ def draw(rows: Rows, tables: Sequence[Tensor], shares: Tensor, uniforms: Tensor,
         path_size=tile * path,
         vector_size=vector_size,
     )
-    _launch(_sampler(rows.program.kronecker, tables[0].dtype), rows, items, {"roots": roots}, drawing, tables)
+    _launch(_sampler(rows.program.kronecker), rows, items, {"roots": roots}, drawing, tables)
     return roots
 
 
 def _roots(rows: Rows) -> Tensor:
-    return rows.shared.new_empty(rows.count, cell_size(rows.program.root.width))
+    return rows.shared.new_empty(rows.length, cell_size(rows.program.root.width))
 
 
 def _shards(rows: Rows, items: int) -> int:
@@ -182,7 +182,7 @@ def _recursion(kronecker: bool) -> Any:
 
 
 @cache
-def _sampler(kronecker: bool, dtype: torch.dtype) -> Any:
+def _sampler(kronecker: bool) -> Any:
     def emit(frame: Frame, more: Pointer, shard: Value, item: Value) -> None:
         drawing = record(Drawing, more.address())
         tile = Value(llvm.emit().sdiv(item.llvm, drawing.rows.llvm))
@@ -190,9 +190,9 @@ def _sampler(kronecker: bool, dtype: torch.dtype) -> Any:
         passes.ascend(row)
         with when(tile.equals(0)):
             passes.write_root(row)
-        Draws(row, drawing, element_of(dtype), shard, tile * drawing.tile).emit()
+        Draws(row, drawing, shard, tile * drawing.tile).emit()
 
-    return _compiled(f"draws_{str(dtype).removeprefix('torch.')}", kronecker, emit)
+    return _compiled("draws", kronecker, emit)
 
 
 def _compiled(name: str, kronecker: bool, emit: Callable[[Frame, Pointer, Value, Value], None]) -> Any:

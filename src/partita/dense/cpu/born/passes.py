@@ -7,7 +7,7 @@ from partita.codegen import llvm
 from partita.codegen.llvm import F64, I64, Local, Pointer, Value, loop, maximum, minimum, when
 from partita.dense.born.gram import ROUNDING, UNDERFLOW
 from partita.dense.born.program import HEADER, Role, cell_size
-from partita.dense.cpu.algebra import Algebra, Matrix
+from partita.dense.cpu.algebra import Algebra, Matrix, scaled
 from partita.dense.cpu.blocks import add_to
 from partita.dense.cpu.born.cells import Cell, Row
 
@@ -77,24 +77,18 @@ def _sum(row: Row, cell: Cell, algebra: Algebra) -> None:
     cell.top.store(top.get())
     both, sizes = (algebra.empty(rows, cell.node.width).clear() for rows in (cell.node.width, 1))
     for term, left, right in row.terms(cell):
-        _add_term(
-            row, algebra.scope(), both, sizes, row.weights(cell, term), left, right, _share(cell, left, right)
-        )
+        inner, weights, share = algebra.scope(), row.weights(cell, term), _share(cell, left, right)
+        whole = _congruences(row.kronecker, inner, weights, left, right)
+        both.add(scaled(whole, share))
+        diagonal = _diagonal_of_product(row.kronecker, inner.empty(1, term.columns), left.upper, right.upper)
+        for unit in loop(0, weights.rows):
+            add_to(sizes.entry(0, unit), share * _weighted_norm(inner, weights.row(unit), diagonal))
     _store(cell, algebra, both, sizes)
 
 
-def _add_term(
-    row: Row,
-    algebra: Algebra,
-    both: Matrix,
-    sizes: Matrix,
-    weights: Matrix,
-    left: Cell,
-    right: Cell,
-    share: Value,
-) -> None:
+def _congruences(kronecker: bool, algebra: Algebra, weights: Matrix, left: Cell, right: Cell) -> Matrix:
     times_i = algebra.numbers.times_i
-    if row.kronecker:
+    if kronecker:
         half = _times_pairs(algebra, weights, left.gram, right.gram)
         upper = _times_pairs(algebra, weights, left.upper, right.upper)
         half.add(lambda *place: times_i(upper(*place)))
@@ -102,12 +96,7 @@ def _add_term(
         gram, twin = algebra.entrywise(left.gram, right.gram), algebra.entrywise(left.upper, right.upper)
         inner = algebra.empty(weights.columns, weights.columns)
         half = algebra.product(weights, inner.set(lambda *place: gram(*place) + times_i(twin(*place))))
-    whole = algebra.product(half, algebra.adjoint(weights))
-    both.add(lambda *place: whole(*place) * share)
-
-    diagonal = _diagonal_of_product(row.kronecker, algebra.empty(1, weights.columns), left.upper, right.upper)
-    for unit in loop(0, weights.rows):
-        add_to(sizes.entry(0, unit), share * _weighted_norm(algebra, weights.row(unit), diagonal))
+    return algebra.product(half, algebra.adjoint(weights))
 
 
 def _times_pairs(algebra: Algebra, weights: Matrix, left: Matrix, right: Matrix) -> Matrix:
@@ -159,13 +148,11 @@ def _split(row: Row, cell: Cell) -> None:
     """For `W H W^H` with the slope A, that of W is `2 A W H`, and that of H is `W^H A W`."""
     for term, left, right in row.terms(cell):
         algebra, share = Algebra(row.scratch), _share(cell, left, right) * cell.factor.load()
-        slope = algebra.empty(cell.node.width, cell.node.width).set(
-            lambda *p, share=share: cell.slope(*p) * share
-        )
+        slope = algebra.empty(cell.node.width, cell.node.width).set(scaled(cell.slope, share))
         weights = algebra.padded(row.weights(cell, term))
         split = _split_pairs if row.kronecker else _split_entries
         half = split(algebra, weights, algebra.product(slope, weights), left, right)
-        row.weights(cell, term, slopes=True).add(lambda *place, half=half: 2 * half(*place))
+        row.weights(cell, term, slopes=True).add(scaled(half, 2))
 
 
 def _split_entries(algebra: Algebra, weights: Matrix, pulled: Matrix, left: Cell, right: Cell) -> Matrix:
