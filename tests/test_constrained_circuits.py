@@ -202,6 +202,16 @@ def test_compile_vmap_and_nan(kind):
         model.sample()
 
 
+def test_zero_weights_give_exact_zeros_in_a_large_batch():
+    formula = CNF([[1, 2]], num_vars=4).compile()
+    circuit = SquaredCircuit(regions.from_vtree(formula.vtree), BOOLEAN, 8)
+    circuit.leaves[0].data[3] = torch.eye(8, 2)
+    for stack in circuit.weights:
+        stack.data[..., 1] = 0
+    logs = ConstrainedCircuit(circuit, formula).log_prob(torch.tensor([nan, nan, 0, 1]).repeat(3000, 1))
+    assert (logs == -inf).all()
+
+
 def test_what_cannot_be_multiplied():
     rows, chain = every_row(4), regions.chain(4)
     formula = formula_of(rows[rows.sum(1) == 2], Vtree.balanced(4))

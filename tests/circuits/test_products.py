@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from partita.dense import products
-from partita.dense.products import add_product, congruences, product
+from partita.dense.products import add_product, product
 
 
 @pytest.fixture(autouse=True)
@@ -39,16 +39,6 @@ def test_several_matrices_for_each_on_the_right():
     a, b = (torch.randn(shape, dtype=torch.complex64) for shape in [(2, 3, 7, 5), (2, 7, 6)])
     assert_close(product(a.mH, b), a.mH @ b[:, None])
     assert_close(product(a[:, :1].expand_as(a).mT, b), a[:, :1].expand_as(a).mT @ b[:, None])
-
-
-@pytest.mark.parametrize(("rows", "terms"), [(1, 1), (3, 9), (18, 5), (32, 32)])
-def test_two_congruences_at_once(rows, terms):
-    weights = torch.randn(3, rows, 2 * terms, dtype=torch.complex128)[..., terms:]
-    roots = torch.randn(4, 3, 2, terms, terms, dtype=torch.complex128)
-    a, b, c, d = roots @ roots.mH
-    b, c = b[:, :1].expand_as(b), c.mH
-    expected = [weights[:, None] @ inner @ weights[:, None].mH for inner in (a * b, c * d)]
-    assert_close(congruences(weights, [a, b], [c, d]), expected)
 
 
 def test_adding_in_place_or_elsewhere():

@@ -3,7 +3,8 @@
 A decision's matrix sums `units(x) units(x)^H` over its models x. Its elements share no model, so theirs add up.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from math import inf, nan
 from typing import NamedTuple
@@ -39,6 +40,10 @@ class _Squares(NamedTuple):
     matrices: Tensor
     log_shares: Tensor
 
+    @property
+    def shares(self) -> Tensor:
+        return (self.log_shares - self.log_shares.max()).detach().exp()
+
 
 class _Grams(NamedTuple):
     """The leaves' and then each layer's. The last cell is the root."""
@@ -65,26 +70,20 @@ class SquaredProduct:
         self._layers = [(Rows(owner[own] - a), b - a) for own, (a, b) in zip(owned, layers, strict=True)]
 
     def log_mass(self, stacks: Sequence[Tensor], allowed: Tensor) -> Tensor:
-        def by_layers(*tensors: Tensor) -> Tensor:
-            squares = _Squares(*tensors)
-            if squares.matrices.requires_grad:  # every chunk is then kept for the backward pass
-                work = f"the gradient of {len(allowed):,} rows"
-                memory.require(len(allowed) * self._row_bytes, work, allowed.device)
-            chunks = allowed.split(max(1, _CHUNK_BYTES // self._row_bytes))
-            return log_sums(torch.cat([self._logs(squares, rows, self._root_by_layers) for rows in chunks]))
-
         squares = self._squares(stacks)
-        if not (on_cpu(allowed, *squares) and fused.fits(self._program)):
-            return by_layers(*squares)
-        logs = log_sums(self._logs(squares, allowed, self._root_by_kernel))
-        return with_higher_derivatives(logs, by_layers, *squares)
+        if on_cpu(allowed, *squares) and fused.fits(self._program):
+            root = self._root_by_kernel(squares, allowed)
+            if not self._is_in_doubt(squares, root).any():
+                logs = log_sums(self._unchecked_logs(squares, root))
+                return with_higher_derivatives(logs, partial(self._by_layers, allowed), *squares)
+        return self._by_layers(allowed, *squares)
 
     def sample(
         self, stacks: Sequence[Tensor], allowed: Tensor, copies: int, generator: torch.Generator | None
     ) -> Tensor:
         squares = self._squares(stacks)
         grams = self._grams(squares, allowed)
-        logs = self._logs(squares, allowed, self._root_by_layers, grams.cells[-1])
+        logs = self._logs(squares, allowed, grams.cells[-1])
         if logs.isnan().any():
             return logs.new_full((copies, *allowed.shape[:2]), nan)
         if len(rows := (logs == -inf).all(1).nonzero()):
@@ -112,8 +111,13 @@ class SquaredProduct:
             grams.cells.append(_summed(elements, owner.on(allowed.device), decisions))
         return grams
 
-    def _root_by_layers(self, squares: _Squares, allowed: Tensor) -> Gram:
-        return self._grams(squares, allowed).cells[-1]
+    def _by_layers(self, allowed: Tensor, *tensors: Tensor) -> Tensor:
+        squares, device = _Squares(*tensors), allowed.device
+        if squares.matrices.requires_grad:  # every chunk is then kept for the backward pass
+            memory.require(len(allowed) * self._row_bytes, f"the gradient of {len(allowed):,} rows", device)
+        chunks = allowed.split(max(1, _CHUNK_BYTES // self._row_bytes))
+        logs = [self._logs(squares, rows, self._grams(squares, rows).cells[-1]) for rows in chunks]
+        return log_sums(torch.cat(logs))
 
     def _root_by_kernel(self, squares: _Squares, allowed: Tensor) -> Gram:
         own, (vectors, log_scales) = self._program, _vectors(squares.tables, allowed)
@@ -121,25 +125,24 @@ class SquaredProduct:
         roots = cut.roots(fused.packed(own, []), fused.flat_weights(own, [squares.matrices]))
         return Gram(*[each.transpose(0, 1) for each in roots])
 
-    def _logs(
-        self,
-        squares: _Squares,
-        allowed: Tensor,
-        root_of: Callable[[_Squares, Tensor], Gram],
-        root: Gram | None = None,
-    ) -> Tensor:
+    def _logs(self, squares: _Squares, allowed: Tensor, root: Gram) -> Tensor:
         """The log-probability, (rows, squares), that each square of the root gives to the formula."""
-        root = root or root_of(squares, allowed)
-        mass, most = self._diagonals(root)
-        shares = (squares.log_shares - squares.log_shares.max()).detach().exp()
-        total, doubt = (mass.detach() * shares).sum(1), ((most - mass.detach()) * shares).sum(1)
-        is_lost = doubt > gram.allowed_gap(self._circuit.plan, self._circuit._dtype) * total
+        is_lost = self._is_in_doubt(squares, root)
         if not checks.is_eager(is_lost) or is_lost.any():  # 0 is exact if it stays when nothing can cancel
             sizes = _Squares(*(each.detach().abs() for each in squares))
-            is_lost = is_lost & (self._diagonals(root_of(sizes, allowed))[0] * shares > 0).any(1)
+            mass = self._diagonals(self._grams(sizes, allowed).cells[-1])[0]
+            is_lost = is_lost & (mass * squares.shares > 0).any(1)
         message = "the amplitudes cancel, and leave a probability too near 0 to tell from rounding"
-        log_scale = checks.unless(is_lost, root.log_scale[0], message)
-        return log_of(mass.clamp(min=0)) + log_scale[:, None] + squares.log_shares
+        return self._unchecked_logs(
+            squares, root._replace(log_scale=checks.unless(is_lost, root.log_scale, message))
+        )
+
+    def _unchecked_logs(self, squares: _Squares, root: Gram) -> Tensor:
+        return log_of(self._diagonals(root)[0].clamp(min=0)) + root.log_scale.T + squares.log_shares
+
+    def _is_in_doubt(self, squares: _Squares, root: Gram) -> Tensor:
+        mass, most = (each.detach() * squares.shares for each in self._diagonals(root))
+        return (most - mass).sum(1) > gram.allowed_gap(self._circuit.plan, self._circuit._dtype) * mass.sum(1)
 
     def _diagonals(self, root: Gram) -> list[Tensor]:
         """Its own, and the upper bound."""

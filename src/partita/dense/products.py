@@ -3,8 +3,6 @@
 They are taken in the widest of the operands' and the result's types, with no wide copy where a kernel runs.
 """
 
-from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import torch
@@ -12,7 +10,6 @@ from torch import Tensor
 
 from partita.dense import pages
 from partita.dense.fused import cpu_kernels, on_cpu
-from partita.dense.recomputed import is_tracked
 
 _WORTH_A_KERNEL = 1 << 20  # multiply-adds
 _SMALLEST_SIDE = 4  # below which registers would hold mostly padding
@@ -37,26 +34,6 @@ def add_product(base: Tensor, a: Tensor, b: Tensor, scale: float = 1.0, out: Ten
     cpu_kernels("stacks").product_into(out, a, b, base, scale)
     torch.autograd.graph.increment_version(out)
     return out
-
-
-def congruences(weights: Tensor, first: Sequence[Tensor], second: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """`W H W^H` twice, where H is the entrywise product of one or two Hermitian (count, repeats, terms, terms).
-
-    The second has no gradient. It must be of the first's size, since each may take the other's rounding errors.
-    """
-    factors, dtype = [*first, *second], weights.dtype
-    is_fused = len(factors) == 4 and dtype == torch.complex128 and not is_tracked(weights, *first)
-    if is_fused and _takes_kernel(first[0], weights.mT, dtype):
-        outs = [
-            pages.empty((*first[0].shape[:2], weights.shape[1], weights.shape[1]), dtype) for _ in range(2)
-        ]
-        cpu_kernels("stacks").congruences_into(outs, weights, factors)
-        return outs[0], outs[1]
-    return _congruence(weights, first), _congruence(weights.detach(), second)
-
-
-def _congruence(weights: Tensor, factors: Sequence[Tensor]) -> Tensor:
-    return product(product(reduce(torch.mul, factors), weights.mH).mH, weights.mH)
 
 
 def _is_plain(tensor: Tensor) -> bool:

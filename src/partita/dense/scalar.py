@@ -65,14 +65,12 @@ class _Root(torch.autograd.Function):
     def forward(
         ctx: Any, sums: Any, weights: Tensor, values: Tensor, hidden: Tensor
     ) -> tuple[Tensor, Tensor]:
-        kernels, room = (
-            cpu_kernels("scalar"),
-            np.zeros((len(sums[0]) - 1, values.shape[1]), bool),
+        kernels, room = cpu_kernels("scalar"), np.zeros((len(sums[0]) - 1, values.shape[1]), bool)
+        own, is_hidden = (
+            np.concatenate([each.contiguous().numpy(force=True), room]) for each in (values, hidden)
         )
-        own, is_hidden = (np.concatenate([each.numpy(force=True), room]) for each in (values, hidden))
         chart = kernels.Chart(own, np.zeros(own.shape, np.int64), is_hidden)
-        ctx.kernels, ctx.operands = kernels, (kernels.Sums(*sums), weights.numpy(force=True).copy(), chart)
-        ctx.inputs = len(values)
+        ctx.operands = kernels.Sums(*sums), weights.numpy(force=True).copy(), chart
         kernels.ascend(*ctx.operands)
         exponents = torch.from_numpy(chart.exponents[-1]).double()
         ctx.mark_non_differentiable(exponents)
@@ -83,11 +81,8 @@ class _Root(torch.autograd.Function):
     def backward(ctx: Any, slope: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
         if slope is None:
             return (None,) * 4
-        _, weights, chart = ctx.operands
-        slopes, weight_slopes = np.zeros_like(chart.values), np.zeros_like(weights)
-        slopes[-1] = slope.numpy(force=True)
-        ctx.kernels.descend(*ctx.operands, slopes, weight_slopes)
-        return None, torch.from_numpy(weight_slopes), torch.from_numpy(slopes[: ctx.inputs]), None
+        slopes = cpu_kernels("scalar").descend(*ctx.operands, slope.numpy(force=True).copy())
+        return None, *map(torch.from_numpy, slopes), None
 
 
 class _Layers:

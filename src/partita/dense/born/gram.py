@@ -7,7 +7,8 @@ keeps the order of positive matrices, so at the root the gap between the two tel
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
 from math import log
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from partita.dense.orthonormal import squared
 from partita.dense.plan import Plan
 from partita.dense.portable import MARGIN, outer
 from partita.dense.precision import widened
-from partita.dense.products import congruences, product
+from partita.dense.products import product
 from partita.dense.sweep import State, sweep
 
 ROUNDING = 2.0**-46  # 64 rounding errors
@@ -102,10 +103,8 @@ def layer(kronecker: bool, weights: Tensor | None, terms: list[list[State]]) -> 
     parts = []
     for own, term, diagonal in zip(_columns(widened(weights), diagonals), grams, diagonals, strict=True):
         first, second = [child.matrices for child in term], [child.upper for child in term]
-        if kronecker and len(term) > 1:
-            matrices, upper = _of_pairs(own, *first), _of_pairs(own.detach(), *second)
-        else:
-            matrices, upper = congruences(own, first, second)
+        congruence: Callable[..., Tensor] = _of_pairs if kronecker and len(term) > 1 else _of_entries
+        matrices, upper = congruence(own, *first), congruence(own.detach(), *second)
         parts.append((matrices, upper, diagonal @ squared(own.detach()).mT))
     if len(parts) == 1:
         return _rescaled(*parts[0], scales[0])
@@ -120,6 +119,11 @@ def layer(kronecker: bool, weights: Tensor | None, terms: list[list[State]]) -> 
 
 def _columns(weights: Tensor, diagonals: list[Tensor]) -> Sequence[Tensor]:
     return weights.split([diagonal.shape[-1] for diagonal in diagonals], -1) if diagonals[1:] else [weights]
+
+
+def _of_entries(weights: Tensor, *factors: Tensor) -> Tensor:
+    """`W H W^H`, where H is the entrywise product of one or two Hermitian factors."""
+    return product(product(reduce(torch.mul, factors), weights.mH).mH, weights.mH)
 
 
 def _of_pairs(weights: Tensor, left: Tensor, right: Tensor) -> Tensor:

@@ -10,7 +10,6 @@ from partita.dense.plan import Array
 from partita.jit import jit
 
 Numbers = NDArray[np.complex128]
-_NONE = -(1 << 62)
 
 
 class Sums(NamedTuple):
@@ -29,46 +28,64 @@ class Chart(NamedTuple):
 
 @jit
 def ascend(sums: Sums, weights: Numbers, chart: Chart) -> None:
-    """Zeros set a cell's scale only if it has no other term. They need one, since they may have a gradient."""
     values, exponents, hidden = chart
     inputs = len(values) - len(sums.starts) + 1
     for cell in range(inputs, len(values)):
         start, stop = sums.starts[cell - inputs], sums.starts[cell - inputs + 1]
         for row in range(values.shape[1]):
-            top = top_of_zeros = _NONE
+            is_hidden = hidden[cell, row] = hidden[sums.left[start], row] or hidden[sums.right[start], row]
+            total, top = 0j, 0
             for term in range(start, stop):
                 value, exponent = _term(sums, weights, chart, term, row)
-                if value == 0:
-                    top_of_zeros = max(top_of_zeros, exponent)
-                else:
-                    top = max(top, exponent + math.frexp(abs(value.real) + abs(value.imag))[1])
-            top, total, mass = top_of_zeros if top == _NONE else top, 0j, 0.0
-            for term in range(start, stop):
-                value, exponent = _term(sums, weights, chart, term, row)
-                value *= _power(exponent - top)
-                total, mass = total + value, mass + value.real**2 + value.imag**2
-            hidden[cell, row] = hidden[sums.left[start], row] or hidden[sums.right[start], row]
-            values[cell, row], exponents[cell, row] = math.sqrt(mass) if hidden[cell, row] else total, top
+                total, top = _added(total, top, value, exponent, is_hidden)
+            values[cell, row], exponents[cell, row] = total, top
 
 
 @jit
-def descend(sums: Sums, weights: Numbers, chart: Chart, slopes: Numbers, weight_slopes: Numbers) -> None:
-    """Adds to the slopes of the values, of which the root's are given, and to those of the weights."""
+def descend(sums: Sums, weights: Numbers, chart: Chart, seeds: Numbers) -> tuple[Numbers, Numbers]:
+    """The slopes of the weights and of the inputs, from those of the root's values.
+
+    A slope has its own exponent, since that of a cell which is zero tells nothing of its size.
+    """
     values, exponents, hidden = chart
-    inputs = len(values) - len(sums.starts) + 1
+    inputs, rows = len(values) - len(sums.starts) + 1, values.shape[1]
+    slopes, sizes, of_weights = np.zeros_like(values), np.zeros_like(exponents), np.zeros_like(weights)
+    for row in range(rows):
+        slopes[-1, row], sizes[-1, row] = seeds[row], -exponents[-1, row]
     for cell in range(len(values) - 1, inputs - 1, -1):
         for term in range(sums.starts[cell - inputs], sums.starts[cell - inputs + 1]):
             left, right = sums.left[term], sums.right[term]
-            for row in range(values.shape[1]):
+            for row in range(rows):
                 value, exponent = _term(sums, weights, chart, term, row)
-                slope, share = slopes[cell, row], _power(exponent - exponents[cell, row])
+                slope, size, norm = slopes[cell, row], sizes[cell, row], values[cell, row].real
                 if hidden[cell, row]:
-                    norm = values[cell, row].real
-                    slope = value * share * (slope.real / norm if norm else 0.0)
-                slope *= share
-                weight_slopes[term] += slope * (values[left, row] * values[right, row]).conjugate()
-                slopes[left, row] += slope * (weights[term] * values[right, row]).conjugate()
-                slopes[right, row] += slope * (weights[term] * values[left, row]).conjugate()
+                    slope = (
+                        value * _power(exponent - exponents[cell, row]) * (slope.real / norm if norm else 0.0)
+                    )
+                factors = values[left, row] * values[right, row]
+                of_weights[term] += slope * factors.conjugate() * _power(size + exponent)
+                for child, other in ((left, right), (right, left)):
+                    more = slope * (weights[term] * values[other, row]).conjugate()
+                    slopes[child, row], sizes[child, row] = _added(
+                        slopes[child, row], sizes[child, row], more, size + exponents[other, row], False
+                    )
+    for cell in range(inputs):
+        for row in range(rows):
+            slopes[cell, row] *= _power(sizes[cell, row])
+    return of_weights, slopes[:inputs]
+
+
+@jit
+def _added(total: complex, top: int, value: complex, exponent: int, are_apart: bool) -> tuple[complex, int]:
+    """The sum of two numbers with exponents of two, or if they `are_apart`, the root of their squares' sum."""
+    if value == 0:
+        return total, top
+    size = exponent + math.frexp(abs(value.real) + abs(value.imag))[1]
+    size = size if total == 0 else max(top, size)
+    total, value = total * _power(top - size), value * _power(exponent - size)
+    if are_apart:
+        return complex(math.sqrt(total.real**2 + value.real**2 + value.imag**2)), size
+    return total + value, size
 
 
 @jit

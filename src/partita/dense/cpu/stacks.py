@@ -1,15 +1,54 @@
-"""Kernels for stacks of small matrices: their products, and the congruences of the Gram recursion."""
+"""The kernel for products of stacks of small matrices."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from partita.codegen.llvm import F64, Local, when
-from partita.dense.cpu.blocks import element_of
-from partita.dense.cpu.scratch import Item, Scratch, compiled, launch
+from partita.codegen import llvm, native
+from partita.codegen.llvm import F64, I64, Local, Pointer, Type, Value, when
+from partita.codegen.threads import run_on_threads
+from partita.dense.cpu.blocks import Block, Numbers, element_of, record
+from partita.dense.cpu.scratch import Scratch
+from partita.dense.pages import Workspace
+
+_PADDING = 32  # entries, which is two of the longest registers
+_workspace = Workspace()
+
+
+class Stack(NamedTuple):
+    """Strides count real numbers, and that of the rows or that of the columns is one number."""
+
+    address: Any
+    stride: Any
+    repeat_stride: Any
+    row_stride: Any
+    column_stride: Any
+    is_conjugate: Any
+
+
+class Frame(NamedTuple):
+    next_thread: Any
+    next_item: Any
+    count: Any
+    repeats: Any  # the items that share the matrices of a stack of three dimensions
+    rows: Any
+    terms: Any
+    columns: Any
+    scale: Any  # the bits of a float64
+    workspace: Any
+    thread_size: Any
+
+
+class Item(NamedTuple):
+    frame: Frame
+    stacks: list[Stack]
+    matrices: list[Block]
+    is_first_repeat: Value  # that this thread meets
 
 
 def product_into(out: Tensor, a: Tensor, b: Tensor, base: Tensor | None, scale: float) -> None:
@@ -17,30 +56,14 @@ def product_into(out: Tensor, a: Tensor, b: Tensor, base: Tensor | None, scale: 
     a, b = (t.resolve_neg() if 1 in t.stride()[-2:] else t.resolve_neg().contiguous() for t in (a, b))
     (rows, terms), columns = a.shape[-2:], b.shape[2]
     blocks = [(rows, terms), (terms, columns), *[(rows, columns)] * 2]
-    launch(_product_kernel(out.dtype, a.dtype, b.dtype), [out, a, b, base], terms, blocks, scale)
-
-
-def congruences_into(outs: Sequence[Tensor], weights: Tensor, factors: Sequence[Tensor]) -> None:
-    """`W (left * right) W^H` for two pairs of Hermitian factors, all in complex128."""
-    weights, *factors = (
-        t if t.stride(-1) == 1 else t.contiguous()
-        for t in (each.resolve_conj().resolve_neg() for each in (weights, *factors))
-    )
-    rows, terms = weights.shape[1:]
-    blocks = [(rows, terms), (terms, terms), *[(terms, rows)] * 4, *[(rows, rows)] * 4]
-    launch(_congruence_kernel(), [*outs, weights, *factors], terms, blocks)
+    _launch(_product_kernel(out.dtype, a.dtype, b.dtype), [out, a, b, base], terms, blocks, scale)
 
 
 @cache
 def _product_kernel(*dtypes: torch.dtype) -> Any:
     elements = [element_of(dtype) for dtype in (*dtypes, dtypes[0])]
     name = "_".join(["product", *[str(dtype).removeprefix("torch.") for dtype in dtypes]])
-    return compiled(name, 1 + dtypes[0].is_complex, elements, _product)
-
-
-@cache
-def _congruence_kernel() -> Any:
-    return compiled("congruences", 2, [F64] * 7, _congruences)
+    return _compiled(name, 1 + dtypes[0].is_complex, elements, _product)
 
 
 def _product(item: Item, scratch: Scratch) -> None:
@@ -59,26 +82,52 @@ def _product(item: Item, scratch: Scratch) -> None:
         (out.at(row) + column).store(total.get(), mask)
 
 
-def _congruences(item: Item, scratch: Scratch) -> None:
-    """Two Hermitian matrices pass through the products as one, H + iK, whose Hermitian part is H again."""
-    numbers, lanes, rows, terms = scratch.numbers, scratch.numbers.lanes, item.frame.rows, item.frame.terms
-    first, second, weights, *factors = item.matrices
-    own, transposed = scratch.block(rows, terms), scratch.block(terms, rows)
-    with when(item.is_first_repeat):
-        scratch.copy(own, weights, rows, terms)
-        scratch.transpose(transposed, own, terms, rows)
-    both, half = scratch.block(terms, terms), scratch.block(terms, rows)
-    for row, column, mask in scratch.registers(terms, terms):
-        a, b, c, d = ((factor.at(row) + column).load(lanes, mask) for factor in factors)
-        both.at(row, column).store(numbers.times(a, b) + numbers.times_i(numbers.times(c, d)))
-    for row, column, _, value in scratch.product(both, transposed, (terms, terms, rows), (0, 1)):
-        half.at(row, column).store(value)
-    whole, mirrored = scratch.block(rows, rows), scratch.block(rows, rows)
-    for row, column, _, value in scratch.product(own, half, (rows, terms, rows)):
-        whole.at(row, column).store(value * 0.5)
-    scratch.transpose(mirrored, whole, rows, rows)
-    for row, column, mask in scratch.registers(rows, rows):
-        value = whole.at(row, column).load(lanes)
-        adjoint = numbers.conjugate(mirrored.at(row, column).load(lanes))
-        (first.at(row) + column).store(value + adjoint, mask)
-        (second.at(row) + column).store(numbers.times_i(adjoint - value), mask)
+def _launch(
+    kernel: Any,
+    tensors: Sequence[Tensor | None],
+    terms: int,
+    blocks: Sequence[tuple[int, int]],
+    scale: float = 1,
+) -> None:
+    """An item for each matrix of the first tensor. `blocks` are the shapes that it takes from its `Scratch`."""
+    out = tensors[0]
+    assert out is not None
+    count, (rows, columns) = out.shape[:-2].numel(), out.shape[-2:]
+    size = 16 * sum((height + _PADDING) * (width + _PADDING) for height, width in blocks) & -64
+    threads, bits = min(torch.get_num_threads(), count), np.float64(scale).view(np.int64)
+    workspace = _workspace.take(threads * size)
+    frame = Frame(0, 0, count, count // len(out), rows, terms, columns, bits, workspace.data_ptr(), size)
+    fields = np.array([*frame, *[field for tensor in tensors for field in _stack(tensor)]], np.int64)
+    run_on_threads(kernel, fields.ctypes.data, threads, (fields, workspace, tensors))
+
+
+def _stack(tensor: Tensor | None) -> Stack:
+    if tensor is None:
+        return Stack(0, 0, 0, 0, 0, 0)
+    first, *middle, row, column = (stride * (1 + tensor.is_complex()) for stride in tensor.stride())
+    return Stack(tensor.data_ptr(), first, sum(middle), row, column, tensor.is_conj())
+
+
+def _compiled(name: str, parts: int, elements: list[Type], emit: Callable[[Item, Scratch], None]) -> Any:
+    """The kernel that runs `emit`'s code on every item, for tensors of these elements, in the widest of them."""
+
+    def whole(fields: Pointer) -> None:
+        numbers = Numbers(max(elements, key=lambda element: element.bits), parts)
+        frame = record(Frame, fields.address())
+        stacks = [record(Stack, (fields + len(frame)).address(), number) for number in range(len(elements))]
+        thread = (fields + Frame._fields.index("next_thread")).increment()
+        next_item = fields + Frame._fields.index("next_item")
+        number, last_group = Local(next_item.increment()), Local(-1)
+        for _ in llvm.repeat(lambda: number.get() < frame.count):
+            group = Value(llvm.emit().sdiv(number.get().llvm, frame.repeats.llvm))
+            repeat = number.get() - group * frame.repeats
+            matrices = [
+                Block(Pointer.at(s.address, element) + (group * s.stride + repeat * s.repeat_stride), *s[3:5])
+                for s, element in zip(stacks, elements, strict=True)
+            ]
+            scratch = Scratch(numbers, Pointer.at(frame.workspace, I64).part(thread, frame.thread_size >> 3))
+            emit(Item(frame, stacks, matrices, group > last_group.get()), scratch)
+            last_group.set(group)
+            number.set(next_item.increment())
+
+    return native.compiled(name, whole, Path(__file__).parent)

@@ -4,7 +4,7 @@ from math import log
 from typing import Any
 
 from partita.codegen import llvm
-from partita.codegen.llvm import F64, I64, Local, Pointer, Value, loop, maximum, minimum, when
+from partita.codegen.llvm import F64, I64, Local, Pointer, Value, loop, maximum, minimum, select, when
 from partita.dense.born.gram import ROUNDING, UNDERFLOW
 from partita.dense.born.program import HEADER, Role, cell_size
 from partita.dense.cpu.algebra import Algebra, Matrix, scaled
@@ -70,7 +70,7 @@ def _square(row: Row, cell: Cell, algebra: Algebra) -> None:
 
 
 def _sum(row: Row, cell: Cell, algebra: Algebra) -> None:
-    """The two Hermitian matrices are summed as one, `gram + i upper`."""
+    """The two Hermitian matrices are summed as one, `gram + i upper`, so each takes the other's rounding errors."""
     top = Local(llvm.constant(_LOWEST, F64))
     for _, left, right in row.terms(cell):
         top.set(maximum(top.get(), left.log_scale.load() + right.log_scale.load()))
@@ -131,6 +131,7 @@ def _store(cell: Cell, algebra: Algebra, both: Matrix, sizes: Matrix) -> None:
         largest.set(maximum(diagonal.load(), largest.get()))
     shift = minimum((largest.get().view(I64) >> numbers.fraction_bits) - numbers.bias, numbers.bias - 1)
     factor = ((numbers.bias - shift) << numbers.fraction_bits).view(F64)
+    factor = select(cell.top.load() > _LOWEST, factor, 0)
     cell.factor.store(factor)
     cell.log_scale.store(cell.top.load() + shift.to(F64) * log(2))
     mirrored = algebra.transposed(both)
