@@ -5,9 +5,7 @@ from typing import Any
 
 import torch
 
-from partita import memory
 from partita.circuits import saving as circuits
-from partita.errors import FormatError, TooLargeError
 from partita.formats import archive
 from partita.formats.archive import Archive
 from partita.formats.atomic import PathLike
@@ -46,16 +44,10 @@ def load_plain(path: PathLike) -> Any:
 
 
 def _loaded(path: Path, table_class: str) -> Any:
-    memory.require(2 * path.stat().st_size, f"loading {path}")
-    try:
-        with torch.device("cpu"):
-            return _restored(archive.read(path, "model"), table_class)
-    except (FormatError, TooLargeError):
-        raise
-    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
-        raise FormatError(
-            f"{path} does not describe a model: {type(error).__name__}: {error!s:.300}"
-        ) from error
+    with torch.device("cpu"):
+        content = archive.read(path, "model")
+        with archive.interpreting(path, "a model"):
+            return _restored(content, table_class)
 
 
 def _restored(content: Archive, table_class: str) -> Any:

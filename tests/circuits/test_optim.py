@@ -187,6 +187,8 @@ def test_adam_refuses_the_state_of_a_smaller_parameter():
     first, second = Adam([small]), Adam([large])
     small.grad, large.grad = torch.ones_like(small), torch.ones_like(large)
     first.step()
-    second.load_state_dict(first.state_dict())
     with pytest.raises(ValueError, match="its parameter's shape"):
-        second.step()
+        second.load_state_dict(first.state_dict())
+    small.data = large.data
+    with pytest.raises(ValueError, match="its parameter's shape"):
+        first.step()

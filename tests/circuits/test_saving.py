@@ -4,11 +4,13 @@ import json
 import math
 import os
 import pickle
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 import torch
+from checkpoints import RUNS, resumed
 from mixture_oracle import graphs
 from safetensors import safe_open
 from safetensors.torch import save_file
@@ -24,6 +26,7 @@ from partita import (
     regions,
 )
 from partita.circuits import Variable
+from partita.circuits.saving import CLASSES
 from partita.formats import archive
 
 SAVED = Path(__file__).with_name("saved")
@@ -138,6 +141,32 @@ def test_version_1_files_open_with_the_same_likelihoods(name):
     assert found.tolist() == pytest.approx(expected["log_prob"], abs=1e-4)
 
 
+@pytest.mark.parametrize("name", RUNS)
+def test_version_1_checkpoints_resume_to_the_same_scores(name, tmp_path):
+    history = resumed(name, shutil.copy(SAVED / f"{name}.checkpoint", tmp_path))[1]
+    expected = json.loads((SAVED / "histories.json").read_text())[name]
+    assert history.valid[:2] == expected[:2]
+    assert history.valid == pytest.approx(expected, abs=1e-4)
+
+
+def test_every_class_has_a_version_1_file():
+    classes = {
+        archive.read(file, "model").record["class"] for file in SAVED.parents[1].glob("*/saved/*.partita")
+    }
+    assert classes == {*CLASSES, "TableModel"}
+
+
+def test_logits_may_be_infinite_while_they_define_a_distribution(path):
+    model = MODELS["monotonic"]()
+    model.weights[0].data[..., 0] = -math.inf
+    for group, own in zip(model.groups, model.leaves, strict=True):
+        own.data[:, -1] = math.inf if isinstance(group.input, inputs.Binomial) else -math.inf
+    assert_comes_back(model, path)
+    model.weights[0].data.fill_(-math.inf)
+    with pytest.raises(ValueError, match="got infinities"):
+        partita.save(model, path)
+
+
 def test_loading_draws_no_random_numbers_and_lets_go_of_the_file(path):
     state, before = torch.get_rng_state(), path.read_bytes()
     model = partita.load(path, "cpu")
@@ -214,12 +243,27 @@ def test_other_files_are_named_for_what_they_are(path, monkeypatch):
         ("orthogonal", lambda _, tensors: tensors.update(coefficients=tensors["coefficients"] * 0)),
         ("orthogonal", lambda record, _: record["config"]["sums"].reverse()),
         ("orthogonal", lambda _, tensors: tensors.update(weights=tensors["weights"][1:])),
+        ("orthogonal_real", lambda _, tensors: tensors.update(weights=tensors["weights"] * math.inf)),
+        ("squared_real", lambda _, tensors: tensors.update(entries=tensors["entries"] * math.inf)),
+        ("monotonic", lambda _, tensors: tensors.update(shapes=torch.empty(2**40, 0))),
     ],
 )
 def test_a_whole_file_that_describes_no_circuit_is_refused(name, change, path):
     partita.save(MODELS[name](), path)
     rewrite(path, change)
     with pytest.raises(FormatError, match=r"model\.partita does not describe a model"):
+        partita.load(path)
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [("states", 2**40), ("shares", -1), ("shares", math.nan), ("lows", 1e300), ("highs", None)],
+)
+def test_a_table_with_an_unsound_column_is_refused(field, value, path):
+    record, tensors = archive.read(SAVED.parents[1] / "tables/saved/pets.partita", "model")
+    next(column for column in record["config"]["columns"] if field in column)[field][1] = value
+    archive.write(path, "model", archive.Archive(record, tensors))
+    with pytest.raises(FormatError, match="does not describe a model"):
         partita.load(path)
 
 

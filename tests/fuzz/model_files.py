@@ -137,7 +137,9 @@ def _network(model, text):
         every = [dict(zip(states, x, strict=True)) for x in itertools.product(*states.values())]
         with np.errstate(divide="ignore"):
             logs = [np.log([table[tuple(map(x.get, scope))] for scope, table in tables]).sum() for x in every]
-        assert model.given().log_partition.item() == pytest.approx(naive_readers.log_sum(logs), rel=1e-12, abs=1e-9)
+        assert model.given().log_partition.item() == pytest.approx(
+            naive_readers.log_sum(logs), rel=1e-12, abs=1e-9
+        )
 
 
 def _evidence(rows, text):

@@ -5,10 +5,8 @@ another model: it must then be a distribution.
 """
 
 import copy
-import itertools
 import math
-import random
-from functools import cache
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +17,7 @@ from checkpoints import resumed
 
 import partita
 from fuzz.damage import corrupted
-from partita import FormatError, TooLargeError
+from partita import TooLargeError
 from partita.formats import archive
 
 TESTS = Path(__file__).parents[1]
@@ -70,6 +68,7 @@ TYPES = [
     torch.uint16,
     torch.bool,
 ]
+DEGENERATE = "Z = 0|independent rows|cross term"  # what only a query finds out, and says
 
 
 class Change(NamedTuple):
@@ -98,7 +97,7 @@ def check(change, folder):
             partita.load(path) if _kind(change.file) == "model" else resumed(Path(change.file).stem, path)[0]
         )
     except ValueError as error:
-        if str(path) not in str(error):
+        if not re.search(f"{path}|{DEGENERATE}", str(error)):
             raise
         return False
     if is_bytes:
@@ -109,7 +108,7 @@ def check(change, folder):
     try:
         _check_table(model) if isinstance(model, partita.TableModel) else _check_circuit(model)
     except ValueError as error:
-        if not isinstance(error, TooLargeError) and "Z = 0" not in str(error):
+        if not isinstance(error, TooLargeError) and not re.search(DEGENERATE, str(error)):
             raise
         return False
     return True

@@ -135,7 +135,7 @@ def _text(rng, rows):
         text = text.replace(".", mark) if isinstance(value, float) else text
         return (
             '"' + text.replace('"', '""') + '"'
-            if is_all_quoted or re.search('[,;|"\n]', text) and isinstance(value, str)
+            if is_all_quoted or (re.search('[,;|"\n]', text) and isinstance(value, str))
             else text
         )
 

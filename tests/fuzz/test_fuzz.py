@@ -22,4 +22,4 @@ def test_each_input_gives_a_right_answer_or_a_clear_error(target, tmp_path):
     print(f"{target}: {campaign.summary()}")
     if campaign.faults():
         pytest.fail("\n".join(campaign.faults()), pytrace=False)
-    assert campaign.tried < 100 or 0.2 < campaign.accepted / campaign.tried < 0.9
+    assert campaign.tried < 100 or 0.1 < campaign.accepted / campaign.tried < 0.9

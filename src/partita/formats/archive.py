@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from partita.errors import FormatError
+from partita import memory
+from partita.errors import FormatError, TooLargeError
 from partita.formats.atomic import replacing
 
 VERSION = 1
@@ -36,6 +38,7 @@ def write(path: Path, kind: str, archive: Archive) -> None:
 
 def read(path: Path, kind: str) -> Archive:
     """The file's content, on the CPU. No tensor is larger than the bytes that the file holds for it."""
+    memory.require(2 * path.stat().st_size, f"loading {path}")
     with path.open("rb") as file:
         start = file.read(9)
     if len(start) == 9 and start[8:] != b"{":
@@ -67,6 +70,18 @@ def read(path: Path, kind: str) -> Archive:
     if found != kind:
         raise FormatError(f"{path} is a Partita {found!s:.20}, not a {kind}")
     return Archive(record, tensors)
+
+
+@contextmanager
+def interpreting(path: Path, what: str) -> Iterator[None]:
+    """A checksum does not show that the writer was sound, so the content may fail its reader in any way."""
+    try:
+        yield
+    except TooLargeError as error:
+        raise TooLargeError(f"{path}: {error}") from error
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
+        cause = f"{type(error).__name__}: {error!s:.300}"
+        raise FormatError(f"{path} does not describe {what}: {cause}") from error
 
 
 def digest(text: str, tensors: Mapping[str, Tensor]) -> str:

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 from torch.optim.optimizer import ParamsT
 
-from partita.optim.base import Group, Optimizer, check_moments, real_view
+from partita.optim.base import Group, Optimizer, State, check_moments, real_view
 
 
 class Adam(Optimizer):
@@ -20,15 +20,15 @@ class Adam(Optimizer):
     def _check(self, group: Group) -> None:
         check_moments(group)
 
+    def _start(self, parameter: Tensor, group: Group) -> State:
+        moments = {name: parameter.new_zeros(parameter.shape) for name in ("exp_avg", "exp_avg_sq")}
+        return {"step": parameter.new_zeros((), dtype=torch.float32), **moments}
+
     def _update(self, group: Group) -> None:
         for parameter in group["params"]:
             if parameter.grad is None:
                 continue
-            state = self.state[parameter]
-            if not state:
-                state["step"] = parameter.new_zeros((), dtype=torch.float32)
-                state["exp_avg"] = parameter.new_zeros(parameter.shape)
-                state["exp_avg_sq"] = parameter.new_zeros(parameter.shape)
+            state = self._state_of(parameter, group)
             for name in ("exp_avg", "exp_avg_sq"):
                 state[name] = _matched(state[name], parameter)
             packed = _packed(parameter)
@@ -59,7 +59,7 @@ def _packed(tensor: Tensor) -> Tensor:
 
 
 def _matched(moment: Tensor, parameter: Tensor) -> Tensor:
-    """A loaded state may be another model's, and the kernel would write past its end."""
+    """A parameter may have been converted or resized since its last step, and the kernel would write past its end."""
     if moment.shape != parameter.shape:
         raise ValueError(
             f"the optimizer's state must have its parameter's shape {tuple(parameter.shape)},"

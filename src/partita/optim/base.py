@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 Group = dict[str, Any]
+State = dict[str, Tensor]
 
 # Torch wraps these two to keep its compiler out of them, and the wrapper takes over a second to import it.
 _add_param_group = unwrap(torch.optim.Optimizer.add_param_group)
@@ -37,12 +38,47 @@ class Optimizer(torch.optim.Optimizer):
             self.param_groups.pop()
             raise
 
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """The state may be another model's, and a kernel would write past its end."""
+        super().load_state_dict(state_dict)
+        for group in self.param_groups:
+            for parameter in filter(self.state.get, group["params"]):
+                try:
+                    self.state[parameter] = _fitted(self.state[parameter], self._start(parameter, group))
+                except ValueError:
+                    self.state.clear()
+                    raise
+
+    def _state_of(self, parameter: Tensor, group: Group) -> State:
+        self.state[parameter] = state = self.state[parameter] or self._start(parameter, group)
+        return state
+
+    def _start(self, parameter: Tensor, group: Group) -> State:
+        """A parameter's state before its first step."""
+        return {}
+
     def _check(self, group: Group) -> None:
         """Refuse a group's settings or parameters."""
         raise NotImplementedError
 
     def _update(self, group: Group) -> None:
         raise NotImplementedError
+
+
+def _fitted(state: State, start: State) -> State:
+    """The values of `state` in the tensors of `start`."""
+    came, expected = (
+        {
+            name: (tuple(own.shape), "complex" if own.is_complex() else "real")
+            for name, own in sorted(each.items())
+        }
+        for each in (state, start)
+    )
+    if came != expected:
+        raise ValueError(f"the optimizer's state must fit its parameter's shape, as {expected}, got {came}")
+    fitted = {name: own.copy_(state[name]) for name, own in start.items()}
+    number("the optimizer's step", fitted["step"].item())
+    return fitted
 
 
 def number(name: str, value: Any, most: float = math.inf) -> float:

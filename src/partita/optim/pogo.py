@@ -9,7 +9,7 @@ from torch.optim.optimizer import ParamsT
 
 from partita.dense.precision import for_products
 from partita.dense.products import add_product, product
-from partita.optim.base import Group, Optimizer, check_moments, real_view
+from partita.optim.base import Group, Optimizer, State, check_moments, real_view
 
 # A correction leaves no singular value above 1, and converges from any below the square root of 3.
 _LONGEST_STEP = 0.5
@@ -69,15 +69,19 @@ class POGO(Optimizer):
                         f" X X^H - I is {drift:.3g}: start from torch.nn.init.orthogonal_ or a QR decomposition"
                     )
 
+    def _start(self, parameter: Tensor, group: Group) -> State:
+        x = _stack(parameter)
+        return {
+            "step": torch.zeros((), dtype=torch.int64, device="cpu"),
+            "average": x.new_zeros(x.shape),
+            "size": x.real.new_zeros(len(x), x.shape[1] if group["per_row"] else 1, 1),
+        }
+
     def _update(self, group: Group) -> None:
         for parameter in group["params"]:
             if parameter.grad is None:
                 continue
-            x, state = _stack(parameter).resolve_conj(), self.state[parameter]
-            if not state:
-                state["step"] = torch.zeros((), dtype=torch.int64, device="cpu")
-                state["average"] = x.new_zeros(x.shape)
-                state["size"] = x.real.new_zeros(len(x), x.shape[1] if group["per_row"] else 1, 1)
+            x, state = _stack(parameter).resolve_conj(), self._state_of(parameter, group)
             state["step"] += 1
             with torch.autocast(x.device.type, enabled=False):
                 for chunk, gradient, average, size in _chunks(

@@ -13,6 +13,7 @@ from partita.inputs import Input
 
 def stored(model: OrthogonalCircuit) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """A term lists the number of its input function, or those of the two sums that it multiplies."""
+    _check_weights(model.weights)
     sums = {unit: number for number, unit in enumerate(model.formula.units())}
     functions: dict[Function, int] = {}
 
@@ -35,6 +36,7 @@ def restored(config: dict[str, Any], tensors: dict[str, Tensor]) -> OrthogonalCi
     count = sum(map(len, config["sums"]))
     if weights.shape != (count,) or not (weights.is_floating_point() or weights.is_complex()):
         raise ValueError(f"expected {count:,} weights, got {weights.dtype} of shape {tuple(weights.shape)}")
+    _check_weights(weights)
     sums: list[Expression] = []
     values = iter(weights.tolist())
     for terms in config["sums"]:
@@ -44,6 +46,11 @@ def restored(config: dict[str, Any], tensors: dict[str, Tensor]) -> OrthogonalCi
     model = OrthogonalCircuit(sums[-1])
     model.weights = torch.nn.Parameter(weights.clone())
     return model
+
+
+def _check_weights(weights: Tensor) -> None:
+    if weights.isinf().any():
+        raise ValueError("the model's weights must be finite, got an infinity")
 
 
 def _functions(config: dict[str, Any], coefficients: Tensor) -> list[Function]:

@@ -10,11 +10,13 @@ from partita.circuits.base import TensorCircuit
 from partita.circuits.evidence import Domain
 from partita.circuits.monotonic import MonotonicCircuit
 from partita.circuits.unitary import UnitaryCircuit
+from partita.inputs import Categorical, Gaussian
 
 
 def stored(model: TensorCircuit) -> tuple[dict[str, Any], dict[str, Tensor]]:
     if len(types := {parameter.dtype for parameter in model.parameters()}) > 1:
         raise ValueError(f"model must have parameters of one type, got {sorted(map(str, types))}")
+    check_infinities(model)
     matrices = list(_matrices(model))
     entries = torch.empty(sum(map(Tensor.numel, matrices)), dtype=types.pop(), device="cpu")
     for matrix, place in _placed(matrices, entries):
@@ -33,6 +35,7 @@ def restored(kind: type[TensorCircuit], config: dict[str, Any], tensors: dict[st
     model.domain = Domain(model.inputs)
     for matrix, place in _placed(list(_matrices(model)), entries):
         matrix.copy_(place)
+    check_infinities(model)
     return model
 
 
@@ -43,8 +46,24 @@ def _check_fit(model: TensorCircuit, shapes: Tensor, entries: Tensor) -> None:
             f"expected {count:,} {'complex' if is_complex else 'real'} parameters,"
             f" got {entries.dtype} of shape {tuple(entries.shape)}"
         )
-    if shapes.tolist() != [list(matrix.shape) for matrix in _matrices(model)]:
+    expected = [list(matrix.shape) for matrix in _matrices(model)]
+    if shapes.shape != (len(expected), 2) or shapes.tolist() != expected:
         raise ValueError("the shapes of its matrices do not fit its regions")
+
+
+@torch.no_grad()
+def check_infinities(model: TensorCircuit) -> None:
+    """A logit may be -inf, unless all its distribution's are, and a binomial's may have either sign."""
+    bounded: list[Tensor] = list(model.parameters())
+    if isinstance(model, MonotonicCircuit):
+        bounded = [logits.amax(2) for logits in model.weights]
+        for group, own in zip(model.groups, model.leaves, strict=True):
+            if isinstance(group.input, Categorical):
+                bounded.append(own.amax(1))
+            elif isinstance(group.input, Gaussian):
+                bounded += [own[:, 0], own[:, 1].double().exp()]
+    if any(tensor.isinf().any() for tensor in bounded):
+        raise ValueError("the model's parameters must define a distribution, got infinities that do not")
 
 
 def _matrices(model: TensorCircuit) -> Iterator[Tensor]:

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from partita import checks
+from partita.circuits.saving.tensorized import check_infinities
 from partita.circuits.training.run import Run
 from partita.circuits.training.schedule import History
 from partita.formats import archive
@@ -33,7 +35,8 @@ class Checkpoint:
         found = self.run.replicas.in_first(lambda: self._read(path) if path.exists() else None)
         state = self.run.replicas.shared(found or Archive({}, {}))
         if state.record:
-            self._restore(*state)
+            with archive.interpreting(path, "a run"):
+                self._restore(*state)
         return bool(state.record)
 
     def _state(self) -> Archive:
@@ -56,8 +59,10 @@ class Checkpoint:
 
     def _read(self, path: Path) -> Archive:
         record, tensors = archive.read(path, "checkpoint")
+        with archive.interpreting(path, "a run"):
+            identity = dict(record["identity"])
         for name, value in self.identity.items():
-            if (before := record["identity"].get(name)) != value:
+            if (before := identity.get(name)) != value:
                 details = f" ({before}, where this run has {value})" if name == "settings" else ""
                 raise ValueError(
                     f"{path} is the checkpoint of a run that differs in its {name}{details}:"
@@ -67,14 +72,31 @@ class Checkpoint:
 
     @torch.no_grad()
     def _restore(self, record: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-        run = self.run
+        """`run.best` is set last, since `fit` goes back to them if anything here fails."""
+        run, seed = self.run, checks.between("seed", record["seed"], 0, 1 << 62)
+        history = History(
+            *([float(score) for score in record["history"][name]] for name in ("train", "valid"))
+        )
+        if not len(history.train) == len(history.valid) > 0:
+            raise ValueError("its history must have both scores for the start and for each epoch")
         moments: dict[int, dict[str, Any]] = defaultdict(dict)
         for key, value in (record["state"] | tensors).items():
             if key.startswith("optimizer."):
                 _, number, name = key.split(".", 2)
                 moments[int(number)][name] = value
         run.optimizer.load_state_dict(run.optimizer.state_dict() | {"state": dict(moments)})
-        for position, parameter in enumerate(run.model.parameters()):
-            parameter.copy_(tensors[f"parameter.{position}"])
-        run.best = [tensors[f"best.{position}"] for position in range(len(run.best))]
-        run.seed, run.history = record["seed"], History(**record["history"])
+        best = self._set_parameters("best", tensors)
+        self._set_parameters("parameter", tensors)
+        run.best, run.seed, run.history = best, seed, history
+
+    def _set_parameters(self, kind: str, tensors: dict[str, Tensor]) -> list[Tensor]:
+        found = []
+        for position, parameter in enumerate(self.run.model.parameters()):
+            found.append(saved := tensors[name := f"{kind}.{position}"])
+            if (saved.dtype, saved.shape) != (parameter.dtype, parameter.shape) or saved.isnan().any():
+                raise ValueError(
+                    f"{name} must be {parameter.dtype} of shape {tuple(parameter.shape)}, not NaN"
+                )
+            parameter.copy_(saved)
+        check_infinities(self.run.model)
+        return found
