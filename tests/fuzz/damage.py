@@ -23,6 +23,7 @@ NUMBERS = [
 NUMBERS += ["1e-320", "1e-400", "1e999", "nan", "inf", "-inf", "1_0", "0x1", "\N{SUPERSCRIPT TWO}", "\u0663"]
 NUMBERS += [str(2**31), str(2**32 + 1), "9" * 18, "-" + "9" * 18, str(2**64 + 1), "9" * 5000]
 BLANKS = ["", " ", "\t", "\n", "\r", "\f", "\x1a", "\x1c", "\x85", "\xa0", "\u2028", "\ufeff"]
+LONG = 300_000  # characters, which are too many for the oracles
 
 _PIECES = re.compile(r"[-+.\w]+|.", re.DOTALL)
 
@@ -32,7 +33,15 @@ def damaged(rng, text, words):
     for _ in range(rng.choice([1, 1, 1, 2, 3])):
         change = rng.choice([_number, _number, _number, _piece, _piece, _line, _cut])
         text = change(rng, text, words) if text else text
-    return text
+    return pumped(rng, text) if rng.random() < 0.003 else text
+
+
+def pumped(rng, text):
+    """With a short stretch repeated so often that anything slower than linear time is too slow."""
+    pieces = _PIECES.findall(text) or [""]
+    at, size = rng.randrange(len(pieces)), rng.choice([1, 2, 3, 5, 10, 30])
+    stretch = "".join(pieces[at : at + size])
+    return "".join([*pieces[:at], stretch * (LONG // max(len(stretch), 1)), *pieces[at:]])
 
 
 def corrupted(rng, data):

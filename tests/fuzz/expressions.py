@@ -4,7 +4,7 @@ import itertools
 import re
 from typing import NamedTuple
 
-from fuzz.damage import damaged
+from fuzz.damage import LONG, damaged
 from partita import Automaton, TooLargeError
 
 ALPHABETS = [
@@ -46,6 +46,8 @@ def check(made, _):
         if is_whole or not str(error).startswith("at character"):
             raise
         return False
+    if len(pattern) > LONG / 2:
+        return True
     lengths = range(min(7 - len(labels), 5) + 1)
     first, second = (_translated(each, labels, len(lengths)) for each in (pattern, other))
     for length in lengths:

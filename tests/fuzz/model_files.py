@@ -11,7 +11,7 @@ import pytest
 
 import partita
 from fuzz import made_files, naive_readers
-from fuzz.damage import corrupted, damaged
+from fuzz.damage import LONG, corrupted, damaged
 
 FORMATS = ["c2d", "d4", "sdd", "vtree", "cnf", "cnf", "psdd", "jpc", "bif", "bif", "uai", "evid"]
 WORDS = [
@@ -63,6 +63,8 @@ def check(file, folder):
             raise
         return False
     data = gzip.decompress(file.data) if file.data.startswith(b"\x1f\x8b") else file.data
+    if len(data) > LONG / 2:
+        return True
     text = re.sub("\r\n?", "\n", data.decode("utf-8-sig", "replace"))
     CHECKS[type(model)](model, re.sub(r"(?!\n)[\s\1-\x1f\ufeff]", " ", text))
     return True

@@ -8,12 +8,26 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fuzz.damage import corrupted, damaged
+from fuzz.damage import LONG, corrupted, damaged
 from partita import FormatError, TooLargeError
 from partita.formats import cells, frames
 
 TEXTS = ["cat", "a, b", "x;y", 'say "no"', "two\nlines", "é雨", "=1+1", "a|b", "None"]
-WORDS = [*',;|\t"#.-', '""', "NA", "Total", "sep=;", "kg", "1.234", "1,5", "01/02/2024", "0001-01-01", "\0"]
+WORDS = [
+    *',;|\t"#.-',
+    '""',
+    "NA",
+    "Total",
+    "sep=;",
+    "kg",
+    "1.234",
+    "1,5",
+    "01/02/2024",
+    "0001-01-01",
+    "$",
+    "%",
+    "\0",
+]
 FILLING = 'new "one",;|\t.'
 _LINE_ENDS = r"\r\n|\r|\n"
 
@@ -50,7 +64,7 @@ def check(file, folder):
             raise
         return False
     assert rows == (file.rows or rows)
-    if isinstance(sheet, frames.TextSheet):
+    if isinstance(sheet, frames.TextSheet) and len(sheet.filled([])) < LONG / 2:
         _check_records(sheet, rows)
         _check_filling(sheet, len(rows) - 1)
     return True
@@ -111,7 +125,8 @@ def _means(cell, value):
         return sorted(map(int, re.findall(r"\d+", cell))) == sorted([value.year, value.month, value.day])
     if isinstance(value, str):
         return cell == value
-    plain = re.sub(r"[\s']", "", cell)
+    plain = re.sub(r"[\s'$%]|(?<=[\d.] )[^\W\d]\w*$|(?<=\d)[kmglshV]+$", "", cell)
+    plain = "-" + plain[:-1] if plain.endswith("-") else plain
     readings = plain.replace(",", ""), plain.replace(".", "").replace(",", ".")
     return any(
         re.fullmatch(r"(?i)[-+]?(inf|\d*\.?\d*(e[-+]?\d+)?)(?<=[f\d.])", each)

@@ -14,7 +14,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import parquet
 
-from partita.errors import FormatError
+from partita import memory
+from partita.errors import FormatError, TooLargeError
 from partita.formats import cells, dates, packed, units
 from partita.formats.delimited import Delimited, quoted
 
@@ -22,6 +23,8 @@ _FORMATS = {".csv": "csv", ".tsv": "tsv", ".parquet": "parquet", ".pq": "parquet
 MAX_BYTES = 1 << 29  # of text
 # Gaps would make them floats.
 _LONG_INTEGERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+# The later ones come from damage to the record that pandas keeps in the file.
+_PARQUET_FAULTS = (pa.ArrowException, OSError, ValueError, LookupError, TypeError, AttributeError)
 Fillings = Iterable[tuple[int, NDArray[np.int64], Any]]  # a column's place, some rows, and an Index of values
 
 
@@ -154,12 +157,14 @@ class _Words:
 class ParquetSheet:
     def __init__(self, path: Path, data: bytes) -> None:
         try:
-            self._table = parquet.read_table(pa.BufferReader(data))
+            self._table = _parquet_table(path, data)
             frame = self._table.to_pandas(date_as_object=False, types_mapper=_LONG_INTEGERS.get)
-        except (pa.ArrowException, OSError) as error:
-            raise FormatError(f"{path}: the Parquet data is damaged or cut short ({error})") from error
-        is_stored = all(name in self._table.column_names for name in frame.index.names)
-        self._frame = frame.reset_index() if is_stored else frame  # pandas makes an index of some columns
+            is_stored = all(name in self._table.column_names for name in frame.index.names)
+            self._frame = frame.reset_index() if is_stored else frame  # pandas makes an index of some columns
+        except TooLargeError:
+            raise
+        except _PARQUET_FAULTS as error:
+            raise FormatError(f"{path}: the Parquet data is damaged or cut short ({error!s:.300})") from error
         self.names: list[Any] = self._frame.columns.tolist()
         self.notes: list[str] = []
 
@@ -236,8 +241,18 @@ def _of_one_type(old: Any, new: Any) -> tuple[Any, Any]:
         return pa.chunked_array([pa.nulls(len(old), new.type)]) if is_empty else old.cast(new.type), new
 
 
+def _parquet_table(path: Path, data: bytes) -> Any:
+    """A few bytes can stand for any number of equal rows."""
+    file = parquet.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
+    rows = sum(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))
+    memory.require(16 * rows * file.metadata.num_columns, f"reading {path}, of {rows:,} rows,")
+    table = file.read()
+    table.validate(full=True)
+    return table
+
+
 def _parquet_bytes(table: Any) -> bytes:
-    parquet.write_table(table, sink := pa.BufferOutputStream())
+    parquet.write_table(table, sink := pa.BufferOutputStream(), write_page_checksum=True)
     return bytes(sink.getvalue())
 
 
