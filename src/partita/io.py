@@ -26,6 +26,7 @@ from partita.vtree import Vtree
 
 if TYPE_CHECKING:
     from partita.graphical import Estimate, MarkovNetwork, Posterior
+    from partita.logic.probabilistic import ProbabilisticCircuit
 
 _PROMISED_BY = {
     "nnf": "the d-DNNF format of c2d and dsharp",
@@ -66,27 +67,8 @@ def read(path: PathLike, vtree: Vtree | PathLike | None = None, num_vars: int | 
     if document.kind in ("cnf", "wcnf"):
         return CNF.from_file(read_dimacs(document, num_vars), str(path), vtree)
     if document.kind in ("psdd", "jpc"):
-        from partita.logic.probabilistic import ProbabilisticCircuit
-
-        model = ProbabilisticCircuit(
-            (read_psdd if document.kind == "psdd" else read_jpc)(document), str(path)
-        )
-        if not model.is_normalized and not document.body.text.endswith(b"\n"):
-            document.body.fail(
-                -1, "the weights do not sum to one, and the file ends in mid-line: it is cut short"
-            )
-        if num_vars not in (None, model.num_vars):
-            raise ValueError(
-                f"{path} has {model.num_vars} variables, but its vtree or num_vars says {num_vars}"
-            )
-        return model
-    graph, lines = _logic_circuit(document, num_vars)
-    circuit = LogicCircuit(
-        graph, Origin(str(path), f"assumed: {_PROMISED_BY[document.kind]} promises it", lines), vtree
-    )
-    if document.kind == "sdd" and vtree is not None and not circuit.is_structured and circuit.is_decomposable:
-        raise ValueError(f"{path} does not respect this vtree: it needs the one that was saved with it")
-    return circuit
+        return _probabilistic_circuit(document, num_vars)
+    return _logic_circuit(document, vtree, num_vars)
 
 
 def read_evidence(path: PathLike) -> Any:
@@ -159,16 +141,36 @@ def _answers_text(answers: Posterior | Estimate, path: Path) -> bytes:
     return uai.marginals_text([chances.tolist() for chances in answers.marginals.values()])
 
 
-def _logic_circuit(document: Document, num_vars: int | None) -> nnf.Circuit:
+def _probabilistic_circuit(document: Document, num_vars: int | None) -> ProbabilisticCircuit:
+    from partita.logic.probabilistic import ProbabilisticCircuit
+
+    lines, reader = document.body, read_psdd if document.kind == "psdd" else read_jpc
+    model = ProbabilisticCircuit(reader(document), str(lines.path))
+    if not model.is_normalized and not lines.text.endswith(b"\n"):
+        lines.fail(-1, "the weights do not sum to one, and the file ends in mid-line: it is cut short")
+    if num_vars not in (None, model.num_vars):
+        raise ValueError(
+            f"{lines.path} has {model.num_vars} variables, but its vtree or num_vars says {num_vars}"
+        )
+    return model
+
+
+def _logic_circuit(document: Document, vtree: Vtree | None, num_vars: int | None) -> LogicCircuit:
+    path = document.body.path
     if document.kind != "sdd":
-        return (nnf.read_d4 if document.kind == "d4" else nnf.read_c2d)(document, num_vars)
-    if num_vars is None:
-        path = document.body.path
+        graph, lines = (nnf.read_d4 if document.kind == "d4" else nnf.read_c2d)(document, num_vars)
+    elif num_vars is not None:
+        graph, lines = nnf.read_sdd(document, num_vars)
+    else:
         raise ValueError(
             f"{path} does not say how many variables it has, and there is no {beside(path, '.vtree').name} beside it:"
             " give its vtree, or num_vars"
         )
-    return nnf.read_sdd(document, num_vars)
+    origin = Origin(str(path), f"assumed: {_PROMISED_BY[document.kind]} promises it", lines)
+    circuit = LogicCircuit(graph, origin, vtree)
+    if document.kind == "sdd" and vtree is not None and not circuit.is_structured and circuit.is_decomposable:
+        raise ValueError(f"{path} does not respect this vtree: it needs the one that was saved with it")
+    return circuit
 
 
 def _vtree_beside(path: Path) -> Path | None:

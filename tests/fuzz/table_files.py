@@ -2,6 +2,7 @@
 
 import datetime
 import gzip
+import json
 import re
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import pandas as pd
 from fuzz.damage import LONG, corrupted, damaged
 from partita import FormatError, TooLargeError
 from partita.formats import cells, frames
+from partita.formats.text import real
 
 TEXTS = ["cat", "a, b", "x;y", 'say "no"', "two\nlines", "é雨", "=1+1", "a|b", "None"]
 WORDS = [
@@ -79,11 +81,12 @@ def _read(data, folder):
 
 def _check_records(sheet, rows):
     """Each row is a record of the text, in order, and a note tells of the first records that are no rows."""
-    records = [record for record in _records(sheet.filled([]), sheet.separator) if any(record)]
+    records = _records(sheet.filled([]), sheet.separator)
     records = records[bool(re.fullmatch("(?i)sep=.?", "".join(records[0]))) :]
     names, *rows = rows
     header, places = next((own, places) for own in records if (places := _places(own, names)))
     left_out = 0
+    records.remove(header)
     for record in records:
         if rows and len(record) > places[-1] and all(map(_means, [record[at] for at in places], rows[0])):
             assert not any(cell for at, cell in enumerate(record) if at not in places)
@@ -104,10 +107,9 @@ def _check_filling(sheet, count):
 
 
 def _records(data, separator):
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     records, other = [[]], rf"[^{re.escape(separator)}\r\n]"
     cell = rf'(?s) *(?:"((?:[^"]|"")*+)"(?!{other})|({other}*))({_LINE_ENDS}|.|\Z)'
-    for quoted, bare, end in re.findall(cell, data.decode(encoding)):
+    for quoted, bare, end in re.findall(cell, data.decode(json.detect_encoding(data))):
         records[-1].append((quoted.replace('""', '"') or bare).strip())
         records += [] if end == separator else [[]]
     return [record for record in records if any(record)]
@@ -122,18 +124,13 @@ def _means(cell, value):
     if value is None:
         return cell in cells.MISSING_WORDS | cells.DASHES
     if isinstance(value, datetime.datetime):
-        return sorted(map(int, re.findall(r"\d+", cell))) == sorted([value.year, value.month, value.day])
+        return sorted(map(int, re.findall(r"\d+", cell))) == sorted([abs(value.year), value.month, value.day])
     if isinstance(value, str):
         return cell == value
     plain = re.sub(r"[\s'$%]|(?<=[\d.] )[^\W\d]\w*$|(?<=\d)[kmglshV]+$", "", cell)
     plain = "-" + plain[:-1] if plain.endswith("-") else plain
     readings = plain.replace(",", ""), plain.replace(".", "").replace(",", ".")
-    return any(
-        re.fullmatch(r"(?i)[-+]?(inf|\d*\.?\d*(e[-+]?\d+)?)(?<=[f\d.])", each)
-        and each.strip("+-.")
-        and float(each) == value
-        for each in readings
-    )
+    return value in map(real, readings)
 
 
 def _text(rng, rows):

@@ -156,25 +156,27 @@ def _family(source: _Source, block: re.Match[str], states: dict[Hashable, Sequen
 def _rows(source: _Source, block: re.Match[str], scope: Scope, states: list[Sequence[Hashable]]) -> _Rows:
     """Rows are matched by their states' names. In a whole `table` the child changes slowest."""
     shape, child = [len(names) for names in states], scope[-1]
-    count, size = math.prod(shape[:-1]), shape[-1]
+    count, size, parents = math.prod(shape[:-1]), shape[-1], len(scope) - 1
     rows: dict[Scope | str, int] = {}
     words: list[str] = []
     places: list[int] = []
     expected = "'( STATES )', 'table' or 'default', numbers and ';'"
     for statement in source.matches(_STATEMENT, *block.span(3), expected):
         labels, keyword, numbers = statement.groups()
-        key = keyword.lower() if keyword else tuple(_listed(labels, len(shape) - 1))
-        entries, length = numbers.replace(",", " ").split(), size * (count if key == "table" else 1)
-        if len(entries) != length:
-            source.fail(statement.start(), f"expected {length:,} numbers for {child!r}, got {len(entries):,}")
-        overlaps = rows.keys() - {"default"} if key == "table" else key != "default" and "table" in rows
-        if key in rows or overlaps:
-            source.fail(statement.start(), f"this row of {child!r} is given twice")
-        rows[key] = len(places)
-        words += entries if key != "table" else [word for row in range(count) for word in entries[row::count]]
-        places += [statement.start()] * (length // size)
-    if "table" in rows:
-        return _Rows(scope, shape, words, places, range(rows["table"], rows["table"] + count))
+        entries, place = numbers.replace(",", " ").split(), statement.start()
+        keys: Sequence[Scope | str] = (keyword.lower() if keyword else tuple(_listed(labels, parents)),)
+        is_table = keys[0] == "table"
+        if len(entries) != (length := size * count if is_table else size):
+            source.fail(place, f"expected {length:,} numbers for {child!r}, got {len(entries):,}")
+        if is_table:
+            keys = list(product(*states[:-1]))
+            entries = [word for row in range(count) for word in entries[row::count]]
+        for key in keys:
+            if key in rows:
+                source.fail(place, f"this row of {child!r} is given twice")
+            rows[key] = len(places)
+            places.append(place)
+        words += entries
     return _Rows(scope, shape, words, places, _order(source, block, scope, states, rows, places))
 
 

@@ -116,7 +116,7 @@ def _separator(lines: list[str], start: int) -> str:
     def agreement(separator: str) -> int:
         records = list(islice(_records(lines, start, separator, None), _SAMPLE))
         width = _width(records)
-        return sum(len(record.fields) == width for record in records) if width > 1 else 0
+        return sum(own.stop - own.start for own in records if len(own.fields) == width) if width > 1 else 0
 
     below = [
         line.strip() for line in lines[start + 1 : start + _SAMPLE] if line.strip() not in cells.MISSING_WORDS
@@ -152,7 +152,7 @@ def _require_names(header: Record, source: str) -> None:
     """Whole numbers in order, such as years, can be names. Other numbers are a row of data."""
     words = [header.fields[place].strip() for place in header.filled]
     numbers = [word for word in words if word not in cells.DASHES and cells.marks_of([word])]
-    wholes = [int(word) for word in numbers if word.isdecimal()]
+    wholes = [float(word) for word in numbers if word.isdecimal()]
     if len(wholes) < len(numbers) or wholes not in (sorted(set(wholes)), sorted(set(wholes), reverse=True)):
         raise FormatError(
             f"{source}, line {header.start + 1}: expected the names of the columns, got numbers such as"

@@ -14,6 +14,7 @@ from partita.formats.text import read_spaced
 _HEADER = re.compile(
     r"(?:^p\s+(w?cnf)|(nnf|psdd|sdd|vtree|jpc))((?:\s+\d{1,18})*)$", re.IGNORECASE | re.ASCII
 )
+_MOST_LINES, _LONGEST = 100, 200  # from a header to the first data, and characters in a header
 _FORMS = {
     "nnf": "nnf NODES EDGES VARIABLES",
     "cnf": "p cnf VARIABLES CLAUSES",
@@ -70,16 +71,11 @@ def read_document(path: Path, text: bytes | None = None) -> Document:
         & ~lines.are(WORDS + "c")
     )
     first = int(is_data.argmax()) if is_data.any() else len(lines)
-    for row in reversed(range(max(first - 100, 0), first)):
-        match = _HEADER.search(lines.source(row)[-200:])
+    start = max(first - _MOST_LINES, 0)
+    for row, source in reversed(list(enumerate(lines[start:first].sources(), start))):
+        match = _HEADER.search(source[-_LONGEST:])
         if match and (match[3] or match.start() == 0) and not lines[row : row + 1].are("c").any():
-            kind, sizes = (match[1] or match[2]).lower(), [int(size) for size in match[3].split()]
-            if len(sizes) != sum(word.isupper() for word in _FORMS[kind].split()) and kind != "psdd":
-                hint = " (a fifth field means MaxSAT, which is not model counting)" * (
-                    kind == "wcnf" and len(sizes) == 3
-                )
-                lines.fail(row, f"expected '{_FORMS[kind]}'{hint}")
-            return Document(kind, sizes, lines[row : row + 1], _uncommented(lines[row + 1 :], kind))
+            return _headed(lines[row:], (match[1] or match[2]).lower(), list(map(int, match[3].split())))
     body = lines[first:]
     if not len(lines):
         raise FormatError(f"{path}: the file is empty, or holds only comments")
@@ -90,6 +86,14 @@ def read_document(path: Path, text: bytes | None = None) -> Document:
     lines.fail(
         0, "expected a header (nnf, sdd, vtree, psdd, jpc or p cnf), the nodes of a d4 circuit, BIF or UAI"
     )
+
+
+def _headed(lines: Lines, kind: str, sizes: list[int]) -> Document:
+    if len(sizes) != sum(word.isupper() for word in _FORMS[kind].split()) and kind != "psdd":
+        is_maxsat = kind == "wcnf" and len(sizes) == 3
+        hint = " (a fifth field means MaxSAT, which is not model counting)" if is_maxsat else ""
+        lines.fail(0, f"expected '{_FORMS[kind]}'{hint}")
+    return Document(kind, sizes, lines[:1], _uncommented(lines[1:], kind))
 
 
 def _uncommented(lines: Lines, kind: str) -> Lines:

@@ -66,9 +66,13 @@ class Lines:
     def begin_with_integer(self) -> Array:
         return (self.count > 0) & (self.values[np.minimum(self.start, len(self.values) - 1)] > _OTHER // 2)
 
+    def sources(self) -> list[str]:
+        """The text of each line."""
+        texts = self.text.split(b"\n", self.number.max(initial=0))
+        return [texts[number - 1].decode().strip() for number in self.number.tolist()]
+
     def source(self, row: int) -> str:
-        number = int(self.number[row])
-        return self.text.split(b"\n", number)[number - 1].decode().strip()
+        return self[np.array([row])].sources()[0]
 
     def fail(self, row: int, cause: str) -> NoReturn:
         source = self.source(row)

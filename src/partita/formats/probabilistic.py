@@ -83,9 +83,8 @@ def _coins(lines: Lines, index: int) -> tuple[Array, Array]:
 def _assemble(document: Document, inputs: list[_Inputs], sum_letter: str, arity: int) -> Circuit:
     """Each term of a sum lists `arity` nodes and a log-weight."""
     lines = document.body
-    document.require_all(
-        len(lines), min(max([1, *document.sizes]), 2), "or more nodes"
-    )  # real counts are far off
+    # Real headers of .psdd files promise far more nodes than there are.
+    document.require_all(len(lines), min(max([1, *document.sizes]), 2), "or more nodes")
     names = lines.column(0, "the id")
     literals, indicators, products, sums = (lines[lines.are(letter)] for letter in "lip" + sum_letter)
     literals.require_fields(3, "L ID VTREE LITERAL")
@@ -96,39 +95,16 @@ def _assemble(document: Document, inputs: list[_Inputs], sum_letter: str, arity:
     )
     sources = [literals, indicators, *(block.lines for block in inputs)]
     variables = [np.abs(signed), *(source.column(2, "the variable") for source in sources[1:])]
-    for source, own in zip(sources, variables, strict=True):
-        source.require_variables(own, MAX_VARIABLES)
-        source.require(
-            own <= len(lines), "the file has too few nodes to mention every variable up to this one"
-        )
-    states = np.full(np.concatenate(variables).max(initial=1), 2)
-    np.maximum.at(
-        states,
-        np.concatenate(variables[1:]) - 1,
-        np.concatenate([values + 1, *(block.counts for block in inputs)]),
-    )
-    if len(states) * (width := int(states.max())) > (limit := _most_states(lines)):
-        lines.fail(
-            0,
-            f"{len(states):,} variables of up to {width:,} states are past the limit of {limit:,} in all",
-        )
+    counts = [np.full(len(literals), 2), values + 1, *(block.counts for block in inputs)]
+    states = _states(lines, sources, variables, counts)
+    width = int(states.max())
 
-    factors, sizes = products.column(2, "the number of children"), sums.column(2, "the number of terms")
-    products.require(
-        (factors > 0) & (products.count == 3 + factors), lambda i: f"expected {max(factors[i], 1)} children"
-    )
-    sums.require(
-        (sizes > 0) & (sums.count == 3 + (arity + 1) * sizes),
-        lambda i: f"expected {max(sizes[i], 1)} terms of {arity + 1} fields",
-    )
+    factors, sizes = _sizes(products, 1, "children"), _sizes(sums, arity + 1, f"terms of {arity + 1} fields")
     terms, listed = sums.rest(3), products.rest(3)
     is_weight = np.arange(len(terms.places)) % (arity + 1) == arity
     summed = lines.find(names, sums.integers(terms[~is_weight], "a node"), sums, terms.rows[~is_weight])
     multiplied = lines.find(names, products.integers(listed, "a node"), products, listed.rows)
-    used = np.bincount(np.concatenate([summed, multiplied]), minlength=len(lines)) > 0
-    document.require_whole_last_line(names, np.flatnonzero(used))
-    is_gate = lines.are("p" + sum_letter)
-    lines.require((used | (~is_gate & is_gate[-1]))[:-1], "nothing uses this node, so the file is cut short")
+    _require_used(document, names, np.concatenate([summed, multiplied]), lines.are("p" + sum_letter))
 
     log_weights = np.concatenate(
         [*(block.log_weights for block in inputs), sums.log_weights(terms[is_weight])]
@@ -157,3 +133,35 @@ def _assemble(document: Document, inputs: list[_Inputs], sum_letter: str, arity:
     numbers += [sums.number, np.repeat(sums.number, sizes), products.number]
     result, gates = pruned(graph.whole(graph.graph.children, node[-1]))
     return Circuit(result, np.concatenate(numbers)[gates], states, log_weights)
+
+
+def _states(lines: Lines, sources: list[Lines], variables: list[Array], counts: list[Array]) -> Array:
+    """Each variable's number of states: the most that any of its nodes counts, and at least 2."""
+    for source, own in zip(sources, variables, strict=True):
+        source.require_variables(own, MAX_VARIABLES)
+        source.require(
+            own <= len(lines), "the file has too few nodes to mention every variable up to this one"
+        )
+    states = np.full(np.concatenate(variables).max(initial=1), 2)
+    np.maximum.at(states, np.concatenate(variables) - 1, np.concatenate(counts))
+    if len(states) * (width := int(states.max())) > (limit := _most_states(lines)):
+        cause = f"{len(states):,} variables of up to {width:,} states are past the limit of {limit:,} in all"
+        lines.fail(0, cause)
+    return states
+
+
+def _sizes(gates: Lines, fields: int, what: str) -> Array:
+    """The number of each gate's children or terms, which have so many fields each."""
+    sizes = gates.column(2, f"the number of {what}")
+    gates.require(
+        (sizes > 0) & (gates.count == 3 + fields * sizes), lambda i: f"expected {max(sizes[i], 1)} {what}"
+    )
+    return sizes
+
+
+def _require_used(document: Document, names: Array, children: Array, is_gate: Array) -> None:
+    """Inputs may go unused, if the last node is a gate."""
+    used = np.bincount(children, minlength=len(names)) > 0
+    document.require_whole_last_line(names, np.flatnonzero(used))
+    is_sound = used | (~is_gate & is_gate[-1])
+    document.body.require(is_sound[:-1], "nothing uses this node, so the file is cut short")
