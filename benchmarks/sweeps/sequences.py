@@ -178,6 +178,14 @@ def constrained(lengths, tags):
     }
 
 
+def tagger(lengths, types):
+    """`Ours` gives its labels as marks, which the layer takes for partial labels."""
+    tags = ["O", *(f"{role}-{kind}" for kind in range(types) for role in "BI")]
+    layer = partita.nn.CRF(len(tags), batch_first=True, allowed=partita.nn.bio(tags)).requires_grad_(False)
+    mask = torch.arange(lengths.max()) < lengths[:, None]
+    return {"Partita": Ours(random((*mask.shape, len(tags))), partial(layer.distribution, mask=mask))}
+
+
 def pairs(length, width):
     return length * width**2
 
@@ -191,7 +199,15 @@ MODELS = [
     Model("LinearChainCRF", workloads.dense_chain, 23, (3, 7), pairs),
     Model("FactoredChainCRF", workloads.factored_chain, 37, (3, 19), pairs),
     Model("nn.CRF", workloads.crf_layer, 37, (3, 19), pairs, ("log_prob", "loss and gradient", "decode")),
-    Model("HMM", hmm, 37, (3, 11), pairs, EVERY),
+    Model(
+        "nn.CRF, BIO",
+        tagger,
+        37,
+        (1, 9),
+        lambda n, t: pairs(n, 2 * t + 1),
+        ("marginals", "loss and gradient"),
+    ),
+    Model("HMM", hmm, 23, (3, 7), pairs, EVERY),
     Model("HMM, 200 states", hmm, 23, (3, 200), pairs, ("log_partition", GRADIENT)),
     Model(
         "FactorialHMM",
@@ -228,23 +244,40 @@ MODELS = [
         MAIN,
     ),
     Model("CTC", ctc, 73, (2, 19), lambda n, labels: 5 * n * labels, (*EVERY, "spans")),
-    Model("FactoredChainCRF, constrained", constrained, 37, (3, 19), lambda n, c: 3 * pairs(n, c), EVERY),
+    Model(
+        "FactoredChainCRF, constrained",
+        constrained,
+        37,
+        (3, 19),
+        lambda n, c: 3 * pairs(n, c),
+        (*MAIN, "entropy", "kl", "topk", "sample"),
+    ),
 ]
 
 DECODING = {
     "log_prob": lambda d, tokens: d.log_prob(tokens),
     "greedy_max": lambda d, _: d.greedy_max()[1],
+    "greedy_tempmax": lambda d, _: d.greedy_tempmax(1e9)[1],
     "beam_topk": lambda d, _: d.beam_topk(K),
     "sample": lambda d, _: d.sample((DRAWS,)),
     "sample_without_replacement": lambda d, _: d.sample_without_replacement((K,)),
 }
 
 
+class SoftEmbedding(torch.nn.Embedding):
+    def forward(self, inputs):
+        return inputs @ self.weight if inputs.is_floating_point() else super().forward(inputs)
+
+
 def decoding(query, conditions):
-    """Both libraries' times include the same small GRU. Draws are compared by their shapes."""
+    """Both libraries' times include the same small GRU. Draws are compared by their shapes.
+
+    Softening so little gives the greedy path, which is the reference where Torch-Struct differs.
+    """
     items, length, classes = conditions.pick((1, 6, 7), (5, 13, 1300), (5, 13, 13_000))
-    length, model = conditions.changed(length), LanguageModel(classes, 16).requires_grad_(False)
-    model.out.weight.mul_(conditions.scale)
+    length, model = conditions.changed(length), LanguageModel(classes, 16)
+    model.embed = SoftEmbedding(classes, 16)
+    model.requires_grad_(False).out.weight.mul_(conditions.scale)
     arguments = model, (torch.randn(items, 16),), classes, length
     tokens = one_hot(torch.randint(classes, (1, items, length)), classes).float()
 
@@ -254,7 +287,10 @@ def decoding(query, conditions):
             (lambda draws: draws.shape) if "sample" in query else (lambda result: result),
         )
 
-    return Race(contender(partita), {"Torch-Struct": contender(torch_struct)})
+    def greedy():
+        return partita.Autoregressive(*arguments).greedy_max()[1]
+
+    return Race(contender(partita), {"Torch-Struct": contender(torch_struct)}, greedy)
 
 
 def rows():

@@ -1,7 +1,12 @@
 """What torch is doing around a call. It has no public name for any of these, so the private ones are kept here."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import torch
 from torch.autograd import forward_ad
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 is_transformed = torch._C._are_functorch_transforms_active  # by `torch.func`
 is_batched_gradient = torch._C._functorch.is_legacy_batchedtensor  # by `is_grads_batched`
@@ -15,3 +20,9 @@ keeps_graph = (
 
 def is_forward_mode() -> bool:
     return forward_ad._current_level >= 0
+
+
+def constant_when_traced(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, which would import Dynamo: run the function, and do not trace it."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function

@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from partita import checks
+from partita import checks, modes
 from partita.devices import moved, waits_once
 from partita.distribution import StructuredDistribution
 from partita.engine import Builder, Problem, Program
@@ -61,12 +61,9 @@ def _turns(chains: int, states: int) -> list[tuple[int, bool]]:
     return [(digit, digit == count - 1) for count in (half, chains - half) for digit in range(count)]
 
 
+@modes.constant_when_traced
 def _key(chains: int, states: int) -> str:
     return recurrence(chains, states).key
-
-
-# As `torch.compiler.assume_constant_result` marks it, but without importing Dynamo.
-_key._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 class FactorialHMM(StructuredDistribution):

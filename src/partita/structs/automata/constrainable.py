@@ -7,6 +7,7 @@ from typing import Self
 
 from torch import Tensor
 
+from partita import modes
 from partita.distribution import StructuredDistribution
 from partita.engine import Problem, Program
 from partita.engine.program import PROGRAMS
@@ -80,11 +81,8 @@ class Constrainable(StructuredDistribution):
         return divergence.masked_fill(self.constrain(~other.automaton)._structures.count() > 0, inf)
 
 
+@modes.constant_when_traced
 def _product(key: str, reads_first: bool) -> Program:
     if (key, reads_first) not in _PRODUCTS:
         _PRODUCTS[key, reads_first] = product(PROGRAMS[key], reads_first)
     return _PRODUCTS[key, reads_first]
-
-
-# As `torch.compiler.assume_constant_result` marks it, but without importing Dynamo: run it, and do not trace it.
-_product._dynamo_marked_constant = True  # type: ignore[attr-defined]

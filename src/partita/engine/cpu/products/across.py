@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from partita.codegen import llvm as ir
-from partita.codegen.llvm import Local, Operand, Pointer, Value, when
+from partita.codegen.llvm import Local, Pointer, Value, when
 from partita.engine.cpu.chart import Chart
 from partita.engine.cpu.products.multiply import Entries, Product
 from partita.engine.cpu.products.scaled import ScaledProduct, Side, row_axes, share, vector_axes, vector_of
@@ -99,8 +99,9 @@ class LanesAcross(ScaledProduct):
                 total, own = self._outer(row * columns + column, 0), self._shares(column, 0).load(self._width)
                 total.store(ir.math("fmuladd", ratio, own, total.load(self._width)))
 
-    def _entry(self, row: Operand, column: Any) -> Pointer:
-        return self._by_columns(row, column & -self._width) + (column & (self._width - 1))
+    def _entry(self, row: Value, column: Value) -> Pointer:
+        lane: Value = column & (self._width - 1)
+        return self._by_columns(row, column - lane) + lane
 
     def _in_lanes(self, start: Pointer) -> Entries:
         return lambda place, lane: start + (place * self._width + lane)
