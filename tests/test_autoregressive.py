@@ -174,6 +174,7 @@ def test_forbidden_tokens_and_dead_ends():
         (lambda: make().beam_topk(0), "K must be"),
         (lambda: make().sample(10**12), "needs about"),
         (lambda: make().log_prob(torch.ones(3, 3)), "one 1 in each row"),
+        (lambda: make().log_prob(torch.tensor([[1, 1, -1]] * 3)), "one 1 in each row"),
         (lambda: make().log_prob([0, 1, 3], sparse=True), "between 0 and 2"),
         (lambda: Autoregressive(Recurrent(), torch.zeros(2, 4), 3, 3), "initial_state must be a tuple"),
         (lambda: bigrams(torch.zeros(2, 5)).sample(), r"logits of shape \(1, 1, 2\)"),

@@ -30,7 +30,7 @@ class Ours(Partita):
         if query in ("log_prob", "loss and gradient", "expectation", "to_event"):
             d = self.build(*self.leaves)
             self.gold, self.compact = d.argmax, d.decode()
-        return super().contender(query)
+        return Library.contender(self, query)
 
     def ask(self, query, d, leaves, other):
         if query == "to_event":
@@ -41,9 +41,9 @@ class Ours(Partita):
         return d.expectation(self.gold)
 
     def summary(self, query, result, scores):
-        if query in ("argmax", "topk", "to_event"):
+        if query in ("argmax", "topk", "to_event", "decode"):
             d = self.build(*self.leaves)
-            return d.log_prob(result) + d.log_partition
+            return d.log_prob(d.to_event(result) if query == "decode" else result) + d.log_partition
         return super().summary(query, result, scores)
 
 
@@ -212,7 +212,7 @@ MODELS = [
     Model(
         "FactorialHMM",
         factorial,
-        23,
+        17,
         (2, 5),
         lambda n, c: n * CHAINS * c ** (CHAINS + 1),
         (*EVERY, "chain_marginals"),
@@ -226,20 +226,20 @@ MODELS = [
         lambda n, c: n * c * (c + 2 * DURATIONS),
         EVERY,
     ),
-    Model("AlignmentCRF", alignment, 37, (5, 43), cells, EVERY),
+    Model("AlignmentCRF", alignment, 23, (5, 29), cells, EVERY),
     Model(
         "AlignmentCRF, local and affine",
         only_ours((), LOCAL),
-        37,
-        (5, 43),
+        23,
+        (5, 29),
         lambda n, m: 3 * cells(n, m),
         MAIN,
     ),
     Model(
         "AlignmentCRF, time warping",
         only_ours((), partita.AlignmentCRF.from_distances),
-        37,
-        (5, 43),
+        23,
+        (5, 29),
         cells,
         MAIN,
     ),

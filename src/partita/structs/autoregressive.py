@@ -15,7 +15,7 @@ from partita.structs import compact
 from partita.structs.beam import Beam, RandomBeam
 from partita.structs.decoding import Decoder, Model, State, checked_state, normalized, require_sequences
 
-_EMPTY, _INVALID = -1, -2  # a row of zeros; any other that is not one-hot
+_EMPTY, _INVALID = -1, -2  # a row of zeros, as `chosen` gives it; any other that is not one-hot
 
 
 class AutoregressiveModel(torch.nn.Module):
@@ -159,9 +159,9 @@ class Autoregressive(Distribution):
             raise ValueError(f"value must be a tensor, got {type(rows).__name__}")
         checks.ends_with("value (without sparse=True)", rows, *self.event_shape)
         rows = rows.detach().float()
-        mass = rows.abs().sum(-1)
-        is_one_hot = (mass == 1) & (rows.amax(-1) == 1)
-        return torch.where(is_one_hot, compact.chosen(rows), _INVALID).masked_fill(mass == 0, _EMPTY)
+        top, total = rows.amax(-1), rows.sum(-1)
+        is_one_or_none = (rows.amin(-1) >= 0) & (total == top) & ((top == 0) | (top == 1))
+        return torch.where(is_one_or_none, compact.chosen(rows), _INVALID)
 
 
 class _Intractable(ValueError, AttributeError):
