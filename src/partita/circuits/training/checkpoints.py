@@ -74,10 +74,8 @@ class Checkpoint:
     def _restore(self, record: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         """`run.best` is set last, since `fit` goes back to them if anything here fails."""
         run, seed = self.run, checks.between("seed", record["seed"], 0, 1 << 62)
-        history = History(
-            *([float(score) for score in record["history"][name]] for name in ("train", "valid"))
-        )
-        if not len(history.train) == len(history.valid) > 0:
+        train, valid = (list(map(float, record["history"][name])) for name in ("train", "valid"))
+        if not len(train) == len(valid) > 0:
             raise ValueError("its history must have both scores for the start and for each epoch")
         moments: dict[int, dict[str, Any]] = defaultdict(dict)
         for key, value in (record["state"] | tensors).items():
@@ -87,7 +85,7 @@ class Checkpoint:
         run.optimizer.load_state_dict(run.optimizer.state_dict() | {"state": dict(moments)})
         best = self._set_parameters("best", tensors)
         self._set_parameters("parameter", tensors)
-        run.best, run.seed, run.history = best, seed, history
+        run.best, run.seed, run.history = best, seed, History(train, valid)
 
     def _set_parameters(self, kind: str, tensors: dict[str, Tensor]) -> list[Tensor]:
         found = []
