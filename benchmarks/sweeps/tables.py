@@ -99,7 +99,7 @@ def score(method, _, holed, model):
 
 
 def question(ask, count, whole, _, model):
-    ours, peer = partial(ask, model), lambda: count(whole[(whole.u > 0) & (whole.site != "west")])
+    ours, peer = partial(ask, model), lambda: count(whole[(whole.u > 0) & (whole.site != "east")])
     contenders = [Contender(run, lambda answer: torch.tensor(np.array(answer))) for run in (ours, peer)]
     return Race(contenders[0], {"pandas, by counting": contenders[1]}, tolerance=2 / len(whole) ** 0.5)
 
@@ -109,7 +109,7 @@ def sample(whole, _, model):
     return Race(ours, reference=lambda: True, floor=lambda: whole.sample(len(whole), replace=True))
 
 
-GIVEN = ["u>0", "site!=west"]
+GIVEN = ["u>0", "site!=east"]
 METHODS = {
     "fit": fit,
     **{method: partial(impute, method) for method in ("impute", "transform")},

@@ -353,3 +353,19 @@ def test_version_1_of_the_file_still_reads():
 )
 def test_scikit_learn_s_checks(estimator, check):
     check(estimator)
+
+
+def test_threads_and_inference_mode_do_not_change_a_fit():
+    table, threads, scores = (
+        pd.DataFrame({"a": [*"xyz"] * 20, "b": np.arange(60) % 7}),
+        torch.get_num_threads(),
+        [],
+    )
+    try:
+        for count in (1, 3):
+            torch.set_num_threads(count)
+            with torch.inference_mode(count > 1):
+                scores.append(TableModel(trees=3).fit(table).score(table))
+    finally:
+        torch.set_num_threads(threads)
+    assert scores[0] == scores[1]

@@ -113,8 +113,11 @@ def _mixture(trees: list[MonotonicCircuit]) -> MonotonicCircuit:
 
 
 def _blank(graph: regions.RegionGraph, kinds: Sequence[inputs.Input], units: int) -> MonotonicCircuit:
-    """Its parameters are about to be replaced, so making them must not disturb the caller's random numbers."""
-    with torch.device("cpu"), torch.random.fork_rng(devices=[]):
+    """Its parameters are about to be replaced, so making them must not disturb the caller's random numbers.
+
+    The thread that replaces them is outside any inference mode of the caller's.
+    """
+    with torch.device("cpu"), torch.inference_mode(False), torch.random.fork_rng(devices=[]):
         return MonotonicCircuit(graph, kinds, units).float().requires_grad_(False)
 
 
