@@ -99,6 +99,7 @@ def test_particular_files(tmp_path, content, dialect, expected):
         ("a,b\n01/02/2024,1\n", "line 2, column 'a': pass --date-order"),
         ("a,a\n1,2\n", "two columns have the name 'a'"),
         ("a\né\n".encode("cp1252"), "line 2: this is not utf-8 text"),
+        (b"a\0,b\n1,2\n3,4", "binary data"),
         (b"PK\x03\x04", "workbook"),
         (b"PAR1\x15\x04", "Parquet data is damaged"),
         (gzip.compress(CLEAN.encode())[:-9], "gzip data is damaged"),

@@ -266,6 +266,7 @@ def _decoded(path: Path, data: bytes, encoding: str) -> str:
         raise FormatError(
             f"{path}, line {line}: this is not {encoding} text: pass --encoding, such as --encoding cp1252"
         ) from error
-    if "\0" in text:
+    is_false_utf16 = b"\0" in data[:2] and not any(end in text for end in "\r\n")  # guessed from a stray NUL
+    if "\0" in text or is_false_utf16:
         raise FormatError(f"{path} is binary data, not a CSV, TSV or Parquet table")
     return text
