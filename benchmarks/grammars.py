@@ -74,7 +74,7 @@ def grammar(name, query, batch, size, count, tags, target, shared=False):
     return checked(name, ours, {"Torch-Struct": ask(query, theirs, scores)}, target, answer)
 
 
-def low_rank_loop(terms, heads, lefts, rights, roots):
+def low_rank_loop(terms, heads, lefts, rights, roots, lengths=None):
     """The inside pass as matrix products in torch, with one scale for each span."""
     count, size = len(roots), terms.shape[1]
 
@@ -83,14 +83,16 @@ def low_rank_loop(terms, heads, lefts, rights, roots):
         return ((logs - top).exp() @ matrix).log() + top
 
     heads, children = heads.exp().T, torch.cat([lefts, rights]).exp().T
-    widths = [times(terms, children[count:]).chunk(2, -1)]
+    widths, prefixes = [times(terms, children[count:]).chunk(2, -1)], []
     for width in range(1, size):
         splits = [
             widths[k][0][:, : size - width] + widths[width - 1 - k][1][:, k + 1 :] for k in range(width)
         ]
         inside = times(torch.stack(splits).logsumexp(0), heads)
         widths.append(times(inside, children[:count]).chunk(2, -1))
-    return (inside[:, 0] + roots).logsumexp(-1)
+        prefixes.append(inside[:, 0])
+    whole = prefixes[-1] if lengths is None else torch.stack(prefixes)[lengths - 2, torch.arange(len(terms))]
+    return (whole + roots).logsumexp(-1)
 
 
 def low_rank(name, batch, size, count, tags, rank):

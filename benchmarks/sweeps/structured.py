@@ -57,7 +57,8 @@ class Model:
 
 
 def _valid_draws(library, draws):
-    return bool(library.build(*library.leaves).log_prob(draws.detach().round()).isfinite().all())
+    draws = [part.round() for part in draws] if isinstance(draws, tuple) else draws.detach().round()
+    return bool(library.build(*library.leaves).log_prob(draws).isfinite().all())
 
 
 def _bytes(contender):
