@@ -80,7 +80,10 @@ def spanning(lengths, labels):
     return {
         "Partita": ours,
         "Torch-Struct": TorchStructDeterminant(
-            [scores], lambda s: torch_struct.NonProjectiveDependencyCRF(s, lengths), ours.gold, but(EVERY, *sums)
+            [scores],
+            lambda s: torch_struct.NonProjectiveDependencyCRF(s, lengths),
+            ours.gold,
+            but(EVERY, *sums),
         ),
         "SuPar": SuParDeterminant(
             [with_root(scores)],
@@ -169,7 +172,14 @@ MODELS = [
     Model("SentCFG", sentences, 9, (2, 3), cky, EVERY),
     Model("SpanCFG", spans, 9, (2, 7), cky, (*FOR_LABELS, "sample")),
     Model("LowRankCFG", low_rank, 9, (2, 3), factored_cky, (*QUERIES, GRADIENT)),
-    Model("LowRankCFG, 900 symbols", partial(low_rank, ours=Partita), 13, (2, 300), factored_cky, but(MAIN, "decode")),
+    Model(
+        "LowRankCFG, 900 symbols",
+        partial(low_rank, ours=Partita),
+        13,
+        (2, 300),
+        factored_cky,
+        but(MAIN, "decode"),
+    ),
 ]
 
 
@@ -195,10 +205,12 @@ SEMIRINGS = {
     **{name: pair(f"{name}Semiring") for name in ("Log", "Std", "Max", "Entropy", "Sampled", "SparseMax")},
     "KMax": pair("KMaxSemiring", K),
     "GumbelCRF": pair("GumbelCRFSemiring", 1.0),
-    "TempMax": pair("TempMax", 2.0),
+    "TempMax": (partita.TempMax(2.0), torch_struct.MaxSemiring),  # whose own fails outside a beam search
     "a user's": (UsersSemiring, torch_struct.LogSemiring),
 }
-PAIRED = {name: getattr(partita, f"{name}Semiring") for name in ("Expectation", "CrossEntropy", "KLDivergence")}
+PAIRED = {
+    name: getattr(partita, f"{name}Semiring") for name in ("Expectation", "CrossEntropy", "KLDivergence")
+}
 
 
 def span_scores(conditions):

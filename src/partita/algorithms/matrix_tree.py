@@ -52,7 +52,10 @@ def eliminate(
     """
     code, (_, size, _, labels) = OPERATIONS.index(operation), scores.shape
     orders, nodes = 1 + (code >= _COVARIANCE and arrays.size > 0), size + 1
-    graph = np.zeros(4 * orders * nodes * (nodes + -nodes % _LANES) + _LANES)
+    vectors = (
+        -(-nodes // _LANES) | 1
+    )  # in a row: with an odd number, a column does not crowd one set of the cache
+    graph = np.zeros((4 * orders * nodes * vectors + 1) * _LANES)
     parts = np.empty((4, labels * size * size))
     _items(code, 1.0 if multiroot else _FAINT, scores, seconds, lengths, values, arrays, parts, graph, orders)
 

@@ -8,7 +8,7 @@ word in O(N^3) time without subtracting, so it serves under max and plus too. Sc
 
 from functools import partial
 from math import exp, inf, log, log1p
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numba
 import numpy as np
@@ -17,7 +17,7 @@ from partita.algorithms.arborescences import Floats, Ints
 from partita.jit import jit, with_cache
 
 # Numbers are plain weights, their logs, or scores under max and plus. Numba would compile anew for each Python int.
-_WEIGHTS, _LOGS, _BEST = np.arange(3)
+_WEIGHTS, _LOGS, _BEST = cast(list[int], list(np.arange(3)))
 _NEGLIGIBLE = -40.0  # the log of a ratio that is lost in float64
 _FLOOR = 1e-250  # while the trees' weight is above this, what underflows cannot matter
 _LANES = 8  # rows are padded to whole vectors

@@ -31,6 +31,9 @@ class Table:
     is_input: bool = False
     window: int | None = None
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
 
 @dataclass(frozen=True)
 class Integers:

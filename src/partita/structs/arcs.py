@@ -52,28 +52,32 @@ class ArcDistribution(StructDistribution):
             and isinstance(tree[0], Tensor | list)
         )
         heads, labels = tree if has_labels else (tree, None)
-        size = self.event_shape[0]
-        present = compact.live(self.lengths, size, self._device)
-        marks = compact.one_hot("heads", heads, present, size + 1).mT
-        arcs = torch.where(
-            torch.eye(size, dtype=torch.bool, device=self._device), marks[..., :1, :], marks[..., 1:, :]
+        size, count = self.event_shape[0], self.event_shape[-1]
+        present, words = (
+            compact.live(self.lengths, size, self._device),
+            torch.arange(size, device=self._device),
         )
-        if not self.labelled:
-            return arcs.to(self._dtype)
-        arcs = arcs.unsqueeze(-1).expand(*arcs.shape, self.event_shape[-1])
+        heads = compact.choices("heads", heads, present, size + 1)
+        places = torch.where(heads == 0, words, heads - 1) * size + words
         if labels is not None:
-            arcs = arcs & compact.one_hot("labels", labels, present, self.event_shape[-1]).unsqueeze(-3)
-        return arcs.to(self._dtype)
+            labels = compact.choices("labels", labels, present, count)
+            checks.batch_shape(heads=heads.shape[:-1], labels=labels.shape[:-1])
+            return compact.marked(places * count + labels, present, self.event_shape, self._dtype)
+        arcs = compact.marked(places, present, (size, size), self._dtype)
+        return arcs.unsqueeze(-1).expand(*arcs.shape, count).contiguous() if self.labelled else arcs
 
     def from_event(self, event: Tensor) -> tuple[Any, Any]:
         return self.struct.from_parts(event, self.labelled)  # type: ignore[no-any-return]
 
     def _compact(self, structure: Tensor) -> Tensor | tuple[Tensor, Tensor]:
-        rows = compact.chosen((structure.sum(-1) if self.labelled else structure).mT)
-        heads = torch.where(
-            rows < 0, -1, (rows + 1) * (rows != torch.arange(rows.shape[-1], device=self._device))
-        )
+        heads = heads_of(compact.chosen((structure.sum(-1) if self.labelled else structure).mT))
         return (heads, compact.chosen(structure.sum(-3))) if self.labelled else heads
+
+
+def heads_of(rows: Tensor) -> Tensor:
+    """The compact form, from the row of each word's arc, or -1."""
+    words = torch.arange(rows.shape[-1], device=rows.device)
+    return torch.where(rows < 0, rows, (rows + 1) * (rows != words))
 
 
 def _is_labelled(scores: Tensor, lengths: Tensor | None) -> bool:

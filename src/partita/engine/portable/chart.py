@@ -38,9 +38,8 @@ class Chart:
         self._like = torch.stack([score.new_zeros((), dtype=torch.float64) for score in request.scores])
         self.zero, self.one = self.element(semiring.zero), self.element(semiring.one)
         self._cell_bytes = 8 * self.zero.numel() * footprint
-        self.require(
-            request.items * sum(prod(self.shapes[table]) for table in self.program.tables), results=True
-        )
+        cells = request.items * sum(prod(self.shapes[table]) for table in self.program.tables)
+        self.require(cells, request.result_entries())
         self.tables = {table: self.filled(table, self.zero) for table in self.program.tables}
 
     def element(self, value: float | Sequence[float] | Tensor) -> Tensor:
@@ -50,8 +49,8 @@ class Chart:
         size = self.request.items * prod(self.shapes[table])
         return self._like.new_empty(size, *element.shape).copy_(element)
 
-    def require(self, cells: int, results: bool = False) -> None:
-        size = cells * self._cell_bytes + results * RESULT_BYTES * self.request.result_entries()
+    def require(self, cells: int, results: int = 0) -> None:
+        size = cells * self._cell_bytes + results * RESULT_BYTES
         memory.require(size, self.request, self._like.device)
 
     def grid(self, group: Group, rows: Rows) -> Grid:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from partita.engine.index import Symbol, Variable
+from partita.engine.index import Index, Symbol, Variable
 from partita.engine.program import Block, Cell, Group, Loop
 from partita.engine.request import Array, Request
 
@@ -47,22 +48,26 @@ class Rows:
     def bounds(self, variable: Variable) -> tuple[Any, Any]:
         return variable.start.evaluate(self), variable.stop.evaluate(self)
 
+    def extent(self, variable: Variable) -> tuple[Any, Array]:
+        """The variable's first value, and how many it has in each row."""
+        start, stop = self.bounds(variable)
+        return start, np.maximum(stop - start, np.zeros(self.item.shape, np.int64))
+
     def take(self, index: Any) -> Rows:
         variables = {
-            name: value[index] if np.ndim(value) else value for name, value in self.variables.items()
+            name: value[index] if _varies(value) else value for name, value in self.variables.items()
         }
         return Rows(self.request, self.item[index], variables)
 
     def bind(self, variable: Variable, value: Any) -> Rows:
-        return replace(self, variables={**self.variables, variable.name: value})
+        return Rows(self.request, self.item, {**self.variables, variable.name: value})
 
     def spread(self, axes: Sequence[Variable]) -> Rows:
         """A row for each value of `axes` in each row."""
         rows = self
         for axis in axes:
-            start, stop, _ = np.broadcast_arrays(*rows.bounds(axis), rows.item)
-            counts = np.maximum(stop - start, 0)
-            source = np.repeat(np.arange(len(counts)), counts)
+            start, counts = rows.extent(axis)
+            source = np.arange(len(counts)).repeat(counts)
             rows = rows.take(source).bind(
                 axis, np.arange(len(source)) + (start + counts - counts.cumsum())[source]
             )
@@ -73,10 +78,11 @@ def schedule(block: Block, rows: Rows, backward: bool = False) -> Iterator[tuple
     """Each group at each step, with the items that take that step."""
     for node in reversed(block) if backward else block:
         if isinstance(node, Loop):
-            start, stop = rows.bounds(node.step)
-            steps = range(int(np.min(start)), int(np.max(stop)))
+            start, counts = rows.extent(node.step)
+            stop = start + counts
+            steps = range(int(np.min(start)), int(stop.max()))
             for step in reversed(steps) if backward else steps:
-                taking = rows.take(np.broadcast_to((start <= step) & (step < stop), rows.item.shape))
+                taking = rows.take(((start <= step) & (step < stop)).nonzero())
                 if len(taking.item):
                     yield from schedule(node.body, taking.bind(node.step, step), backward)
         else:
@@ -86,35 +92,34 @@ def schedule(block: Block, rows: Rows, backward: bool = False) -> Iterator[tuple
 class Grid:
     """A matrix of points: a row for each value of `across`, and a column for each value of `along`.
 
-    Where rows differ in length, `mask` says which points exist. Index expressions are evaluated on the
-    device from vectors of rows and columns, so nothing of the matrix's size crosses from the host.
+    Where rows differ in length, `mask` says which points exist. Addresses are added up on the
+    device from vectors of rows and columns, so as a rule nothing of the matrix's size crosses from the host.
     """
 
     def __init__(self, rows: Rows, across: Sequence[Variable], along: Sequence[Variable]) -> None:
         self.rows = rows.spread(across)
         self.device = rows.request.scores[0].device
-        self.mask: Tensor | None = None
-        points = self.rows.take((slice(None), None))
-        self._tensors: dict[str, Any] = {}
-        columns = 1
+        points, columns = self.rows.take((slice(None), None)), 1
         masks: list[Any] = []
         for axis in along:
             start, stop = points.bounds(axis)
-            extent = int(np.max(stop - start, initial=0))
-            points = replace(points, variables={n: _repeat(v, extent) for n, v in points.variables.items()})
-            masks = [_repeat(mask, extent) for mask in masks]
-            offset, start, stop = (
-                np.tile(np.arange(extent), columns)[None],
-                *(_repeat(b, extent) for b in (start, stop)),
-            )
-            if np.any(stop - start != extent):
-                masks.append(offset < stop - start)
+            counts = stop - start
+            extent = int(counts.max(initial=0) if _varies(counts) else max(counts, 0))
+            offset = np.arange(columns * extent)[None]
+            if columns != 1:
+                variables = {name: _repeat(value, extent) for name, value in points.variables.items()}
+                points, offset = replace(points, variables=variables), offset % max(extent, 1)
+                start, counts, *masks = (_repeat(value, extent) for value in (start, counts, *masks))
+            if _varies(counts) and (counts != extent).any():
+                masks.append(offset < counts)
             points, columns = points.bind(axis, start + offset), columns * extent
-        self.points = points
-        self.shape = len(self.rows.item), columns
-        self.item = self._tensor(points.item)
-        if masks:
-            self.mask = self._tensor(reduce(np.logical_and, masks))
+        self.points, self.shape = points, (len(self.rows.item), columns)
+        self.mask: Tensor | None = self._tensor(reduce(np.logical_and, masks)) if masks else None
+        self._tensors: dict[str, Any] = {}
+
+    @cached_property
+    def item(self) -> Tensor:
+        return self._tensor(self.points.item)  # type: ignore[no-any-return]
 
     def value(self, symbol: Symbol) -> Any:
         if symbol.name not in self._tensors:
@@ -132,21 +137,30 @@ class Grid:
     def minimum(self, a: Any, b: Any) -> Any:
         return a - (a - b) * (a > b)
 
-    def subscripts(self, cell: Cell, masked: bool = True) -> list[Any]:
-        """A cell's indices, item first. Points that do not exist get the first entry of their item."""
-        indices = [index.evaluate(self) for index in cell.indices]
-        if masked and self.mask is not None:
-            indices = [index * self.mask for index in indices]
-        return [self.item, *indices]
-
     def address(self, cell: Cell, shape: Sequence[int], masked: bool = True) -> Tensor:
-        """A cell's position in a contiguous table with one `shape` per item."""
-        address: Tensor = self.item
-        for index, size in zip(self.subscripts(cell, masked)[1:], shape, strict=True):
-            address = (
-                torch.add(index, address, alpha=size) if isinstance(index, Tensor) else address * size + index
-            )
-        return address
+        """A cell's position in a contiguous table with one `shape` per item.
+
+        Points that do not exist get the first entry of their item.
+        """
+        factors, stride = _factors(cell, shape)
+        by_row = first = self.points.item * stride
+        by_column, others = 0, []
+        for atom, factor in factors:
+            if atom is None:
+                by_row = by_row + factor
+            elif not isinstance(atom, Symbol):
+                others.append(atom.evaluate(self) * factor)
+            elif _varies(value := self.points.value(atom)) and value.shape[1] != 1:
+                by_column = by_column + value * factor
+            else:
+                by_row = by_row + value * factor
+        columns = [self._tensor(by_column)] if _varies(by_column) else []
+        address: Tensor = reduce(add, columns + others, self._tensor(by_row))
+        return (
+            torch.where(self.mask, address, self._tensor(first))
+            if masked and self.mask is not None
+            else address
+        )
 
     def gates(self) -> Grid:
         """The grid for cells that are the same all along a row."""
@@ -156,7 +170,10 @@ class Grid:
 
     def entries(self, tensor: Tensor, cell: Cell) -> Tensor:
         """An input's entries in float64, and zeros at the points that do not exist."""
-        return self.keep(tensor[tuple(self.subscripts(cell))].double(), 0.0)
+        indices = [index.evaluate(self) for index in cell.indices]
+        if self.mask is not None:
+            indices = [index * self.mask for index in indices]
+        return self.keep(tensor[(self.item, *indices)].double(), 0.0)
 
     def keep(self, values: Tensor, otherwise: Tensor | float) -> Tensor:
         """The values at the points that exist."""
@@ -165,9 +182,25 @@ class Grid:
         return torch.where(self.mask.view(*self.mask.shape, *[1] * (values.dim() - 2)), values, otherwise)
 
     def _tensor(self, value: Any) -> Any:
-        return torch.from_numpy(value).to(self.device) if np.ndim(value) else int(value)
+        return torch.from_numpy(value).to(self.device) if _varies(value) else int(value)
+
+
+def _factors(cell: Cell, shape: Sequence[int]) -> tuple[list[tuple[Index | None, int]], int]:
+    """The terms of a cell's position in its item's table, of which None's is the constant; and the table's size."""
+    factors: dict[Index | None, int] = {None: 0}
+    stride = 1
+    for index, size in zip(reversed(cell.indices), reversed(shape), strict=True):
+        linear = index.linear()
+        for atom, factor in ((None, linear.constant), *linear.terms):
+            factors[atom] = factors.get(atom, 0) + factor * stride
+        stride *= size
+    return list(factors.items()), stride
+
+
+def _varies(value: Any) -> bool:
+    return isinstance(value, np.ndarray)
 
 
 def _repeat(value: Any, times: int) -> Any:
     """Repeat each column, unless the value is the same in all."""
-    return np.repeat(value, times, axis=1) if np.ndim(value) and value.shape[1] > 1 else value
+    return np.repeat(value, times, axis=1) if _varies(value) and value.shape[1] != 1 else value

@@ -89,8 +89,7 @@ class _Layout:
 
     def counts(self, rows: Rows, axis: Variable) -> Array:
         """How many values the axis has in each row, once so many more terms are known to fit."""
-        start, stop = rows.bounds(axis)
-        counts: Array = np.maximum(np.broadcast_to(stop - start, rows.item.shape), 0)
+        _, counts = rows.extent(axis)
         self._points += int(counts.sum())
         memory.require(
             _BYTES_PER_TERM * self._points + 24 * self.size * torch.get_num_threads(), self.request

@@ -1,6 +1,9 @@
 """What every class of the lower layer does, written once over the distributions."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from math import inf
+from operator import add, mul
 from typing import Any
 
 import torch
@@ -78,11 +81,18 @@ class Struct:
 
     def score(self, potentials: Any, parts: Any, batch_dims: Sequence[int] = (0,)) -> Tensor:
         """The product of the marked parts: of their weights in `StdSemiring`, and otherwise the sum of their scores."""
-        pairs, start = zip(_listed(potentials), _listed(parts), strict=True), len(batch_dims)
+        pairs, start = list(zip(_listed(potentials), _listed(parts), strict=True)), len(batch_dims)
         if type(self.semiring) is StdSemiring:
-            return torch.cat([(weights**uses).flatten(start) for weights, uses in pairs], -1).prod(-1)
-        terms = [scores.masked_fill((uses == 0) & ~scores.isfinite(), 0) * uses for scores, uses in pairs]
-        return torch.cat([term.flatten(start) for term in terms], -1).sum(-1)
+            return reduce(mul, [(weights**uses).flatten(start).prod(-1) for weights, uses in pairs])
+
+        def total(pairs: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
+            return reduce(add, [(scores * uses).flatten(start).sum(-1) for scores, uses in pairs])
+
+        if checks.is_known_within(plain := total(pairs), -inf, inf):  # no unused score is infinite or NaN
+            return plain
+        return total(
+            [(scores.masked_fill((uses == 0) & ~scores.isfinite(), 0), uses) for scores, uses in pairs]
+        )
 
     @staticmethod
     def to_parts(sequence: Tensor, extra: Any = None, lengths: checks.Lengths = None) -> Any:

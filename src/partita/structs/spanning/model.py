@@ -9,7 +9,7 @@ from torch import Tensor
 
 from partita import checks
 from partita.engine import ONE, Builder, Problem, Program, maximum
-from partita.structs.arcs import ArcDistribution
+from partita.structs.arcs import ArcDistribution, heads_of
 from partita.structs.classic import Args
 from partita.structs.spanning.quick import MultiRootProblem, QuickProblem, SingleRootProblem
 
@@ -81,6 +81,14 @@ class NonProjectiveDependencyCRF(ArcDistribution):
             if log_prob is not None:
                 return log_prob
         return super().log_prob(value)
+
+    def decode(self) -> Tensor | tuple[Tensor, Tensor]:
+        """As for every model. The search gives the heads, so no arcs are marked."""
+        choices = cast(QuickProblem, self._problem).best_choices()
+        if not self.labelled:
+            return heads_of(choices)
+        count = self.event_shape[-1]
+        return heads_of(choices // count), torch.where(choices < 0, choices, choices % count)
 
     def _trees(self, batch: Sequence[int]) -> Problem:
         program = _PROGRAMS[self.labelled, self.multiroot]

@@ -58,6 +58,12 @@ class SpanningProblem(Problem):
     def best(self, count: int) -> Tensor:
         return self._structures("best", count)
 
+    def best_choices(self) -> Tensor:
+        """The best tree, in the form that `search` describes."""
+        choices = self._search("best")
+        message = "cannot decode an item whose scores hold NaN or +inf"
+        return checks.unless(choices == UNDEFINED, choices, message).view(*self.batch, choices.shape[-1])
+
     def sample(self, count: int, generator: torch.Generator | None = None) -> Tensor:
         extras = [self._seeds(generator)]
         if not self.multiroot:

@@ -19,12 +19,12 @@ from torch import Tensor
 from partita import checks, devices, memory
 from partita.engine import exact, huge_masks
 from partita.engine.parallel import in_slices
-from partita.engine.portable.rules import UNIT
 from partita.engine.request import SWAMPING
 from partita.errors import ImpossibleError
 
 ABSENT, UNDEFINED = -1, -2  # padding, or no such tree; an item with a NaN or +inf
 _EXACT_BITS = 54  # a count beyond this has no exact float64
+_UNIT = 2.0**32  # scores are held in it, which is exact and leaves room to add up several `finfo.min`
 _COPIES = 24  # of one item's scores, at most, that a search holds
 _BYTES_PER_CHOICE = 64  # the choice and its place in the heap of the k best
 _STEPS_IN_PYTHON = 1 << 16  # threads would only queue for the interpreter with items that take fewer
@@ -133,9 +133,9 @@ def _sample(item: _Item, trees: NDArray[np.int64]) -> None:
 
 def _max_marginals(item: _Item, best: Floats) -> None:
     words, (scores, reduction) = len(item.scores), item.tamed()
-    rests = algorithms("walks").best_completions(scores / UNIT, item.multiroot)
+    rests = algorithms("walks").best_completions(scores / _UNIT, item.multiroot)
     with np.errstate(over="ignore"):
-        totals = rests[..., None] * UNIT + scores
+        totals = rests[..., None] * _UNIT + scores
     best[:words, :words] = reduction.restore(torch.from_numpy(totals), 2).numpy() if reduction else totals
 
 
