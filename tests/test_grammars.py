@@ -236,3 +236,13 @@ def test_a_sparse_grammar_is_exact_without_wide_floats(monkeypatch):
     assert not d.marginals[0, 1, :17].all()
     close(d.log_partition, inside(terms, rules, roots))
     assert runs == [True]
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("scale", [1, 1000])
+def test_summing_out_a_low_rank_grammars_nonterminals_changes_nothing(scale):
+    shapes = (3, 6, 2), (9, 2), (2, 11), (2, 11), (3, 9)
+    scores = [(scale * torch.randn(shape, dtype=torch.float64)).requires_grad_() for shape in shapes]
+    d = partita.LowRankCFG(scores, [6, 1, 5])
+    assert (d._cheapest() is d._problem) == (scale > 1)
+    close(*([z, *torch.autograd.grad(z.sum(), scores)] for z in (d.log_partition, d.summed().log_partition)))

@@ -7,9 +7,10 @@ from typing import Any
 from torch import Tensor
 
 from partita import checks
-from partita.engine import Builder, Index, Program, as_index
+from partita.engine import Builder, Index, Problem, Program, as_index
 from partita.semirings import LogSemiring, Semiring, StdSemiring
 from partita.semirings.base import instance
+from partita.structs import rank_space
 from partita.structs.cfg import Grammar, Sentence, SpanCFG, unpacked
 from partita.structs.summed_rules import summed_rules
 
@@ -90,6 +91,10 @@ class LowRankCFG(Grammar):
         return SpanCFG(scores, self.lengths if self._padded else None)
 
     @property
+    def log_partition(self) -> Tensor:
+        return self._kept("log_partition", lambda: self._cheapest().log_partition()).to(dtype=self._dtype)
+
+    @property
     def max_marginals(self) -> Tensor:
         return self._kept("max_marginals", lambda: self.summed().max_marginals.to(self._dtype))
 
@@ -127,6 +132,19 @@ class LowRankCFG(Grammar):
         if type(instance(semiring)) in _ADD_UP:
             return super().marginals_in(semiring)
         return self.summed().marginals_in(semiring).to(self._dtype)
+
+    def _cheapest(self) -> Problem:
+        """A problem with the same log Z. It names no nonterminal, so many spans can share the work on those."""
+        terms, heads, lefts, rights, roots = self.log_potentials
+        if not (terms.is_cpu and self.lengths.is_cpu and checks.is_eager(*self.log_potentials, self.lengths)):
+            return self._problem
+        lengths = self.lengths.expand(self.batch_shape).numpy()
+        grammars = max(table.shape[:-2].numel() for table in (heads, lefts, rights))
+        if not rank_space.saves_work((lengths * (lengths - 1)).sum() // 2, heads, grammars):
+            return self._problem
+        if (reduced := rank_space.in_rank_space(heads, lefts, rights, roots)) is None:
+            return self._problem
+        return LowRankCFG((terms.expand(*self.batch_shape, -1, -1), *reduced), self.lengths)._problem
 
     def _without_chart(self) -> Program:
         return recurrence(has_chart=False)
