@@ -5,7 +5,7 @@ import torch
 from born_oracle import CASES, agreement, amplitudes, assert_law, case, joint, marginal, masks, states
 from torch.testing import assert_close
 
-from partita.dense.born import fused, gram, sampling
+from partita.dense.born import fused, gram, program, sampling
 from partita.dense.born import marginal as entry
 from partita.dense.born.conditioned import Conditioned
 
@@ -28,7 +28,7 @@ def rows_and_masks(model):
 @pytest.fixture(params=["kernels", "torch"])
 def _each_way(request, monkeypatch):
     if request.param == "torch":
-        monkeypatch.setattr(fused, "_LARGEST_MATRIX", 0)
+        monkeypatch.setattr(program, "_LARGEST_MATRIX", 0)
 
 
 @pytest.mark.usefixtures("_no_fallback", "_each_way")
@@ -67,7 +67,7 @@ def test_gradients(model, way, monkeypatch):
     if way == "square root":
         monkeypatch.setattr(gram, "allowed_gap", lambda *_: -1.0)
     if way in ("layers", "chunks"):
-        monkeypatch.setattr(fused, "_LARGEST_MATRIX", 0)
+        monkeypatch.setattr(program, "_LARGEST_MATRIX", 0)
     if way == "chunks":
         monkeypatch.setattr(entry, "_ENTRIES", 300)
     if way == "Z by layers":

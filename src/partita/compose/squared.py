@@ -71,7 +71,7 @@ class SquaredProduct:
 
     def log_mass(self, stacks: Sequence[Tensor], allowed: Tensor) -> Tensor:
         squares = self._squares(stacks)
-        if on_cpu(allowed, *squares) and fused.fits(self._program):
+        if on_cpu(allowed, *squares) and self._program.fits_cache:
             root = self._root_by_kernel(squares, allowed)
             if not self._is_in_doubt(squares, root).any():
                 logs = log_sums(self._unchecked_logs(squares, root))
@@ -158,7 +158,7 @@ def _program(tree: Tree, decisions: Decisions, regions: Array) -> tuple[Program,
     is_vector = ~is_decision & (cell % LEAF_CELLS < 2)
     counts = np.concatenate([np.tile([0, 0, 2], size), np.diff(offsets), [0]])
     ends, stride = counts.cumsum(), np.where(is_decision, columns, units)
-    nodes = Node(units, cell * cell_size(units), ends - counts, ends, stride, NONE, NONE, NONE)
+    nodes = Node(units, cell * cell_size(units), 0, ends - counts, ends, stride, NONE, NONE, NONE)
     identity = (size - 1) * units * columns
     values = Term(cell[is_vector], ones, 1 if tree.kronecker else units, units, identity)
     elements = Term(

@@ -76,7 +76,8 @@ def flows(plan: Plan, operands: Operands, logs: Logs, weights: bool = True) -> t
 def unit_logs(plan: Plan, operands: Operands, logs: Logs) -> Tensor:
     """The logs of all units of a non-negative circuit, (nodes, rows, units), exact wherever the root feels it."""
     (values, log_scale), spoilt = _scaled(plan.everywhere, operands)
-    result = values.log() + log_scale[..., None]
+    result = log_scale.new_empty(values.transpose(0, 1).shape).transpose(0, 1)
+    torch.add(values.log_(), log_scale[..., None], out=result)
     if spoilt.any():
         result[spoilt] = exact.in_logs(plan.everywhere, logs(spoilt.nonzero()[:, 0]))
     return result.transpose(0, 1)

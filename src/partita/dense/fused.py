@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from partita import backends
+from partita import backends, modes
 from partita.checks import is_eager
 from partita.dense import pages, portable
 from partita.dense.operands import Operands, Scaled
@@ -25,12 +24,12 @@ _MODULES = {"cpu": "partita.dense.cpu", "triton": "partita.dense.gpu"}
 
 def can_run(operands: Operands) -> bool:
     sizes = {"cpu": (4, 8), "triton": (4,), "portable": ()}[_backend(operands)]
-    return operands.dtype.to_real().itemsize in sizes and forward_ad._current_level < 0
+    return operands.dtype.to_real().itemsize in sizes and not modes.is_forward_mode()
 
 
 def on_cpu(*tensors: Tensor) -> bool:
     """Whether a kernel that only a CPU has may read these."""
-    is_allowed = backends.backend.get() != "portable" and forward_ad._current_level < 0
+    is_allowed = backends.backend.get() != "portable" and not modes.is_forward_mode()
     return is_allowed and tensors[0].is_cpu and is_eager(*tensors)
 
 

@@ -20,8 +20,7 @@ def is_tracked(*tensors: Tensor) -> bool:
 
 def is_plain_backward(cotangent: Tensor) -> bool:
     """Whether a backward pass is neither recorded nor batched, so that a kernel may take it."""
-    is_batched = torch._C._functorch.is_legacy_batchedtensor(cotangent)
-    return is_eager(cotangent) and not (is_batched or torch.is_grad_enabled())
+    return is_eager(cotangent) and not (modes.is_batched_gradient(cotangent) or torch.is_grad_enabled())
 
 
 def recomputed(fast: Computation, slow: Computation, *tensors: Tensor) -> Sequence[Tensor]:

@@ -14,23 +14,21 @@ from torch.nn.functional import pad
 
 from partita.dense.born import gram
 from partita.dense.born.gram import Gram, Grams
-from partita.dense.born.program import HEADER, Program, Role, cell_size, program, roles
+from partita.dense.born.program import HEADER, Node, Program, Role, cell_size, program, roles
 from partita.dense.evaluation import evaluate
-from partita.dense.fused import cpu_kernels, on_cpu, plain
+from partita.dense.fused import cpu_kernels, plain
 from partita.dense.operands import Operands
-from partita.dense.plan import NONE, Array, Plan
+from partita.dense.plan import Array, Plan
 
-_LARGEST_MATRIX = 1 << 16  # entries, of which several must stay in the cache
 _LAYER_WORK = 1 << 20  # multiply-adds, from which the threads of a batched product repay a layer's Python
 _CUTS_KEPT = 16
 
 
-def can_run(plan: Plan, *tensors: Tensor) -> bool:
-    return on_cpu(*tensors) and fits(plan.derive(program))
-
-
-def fits(own: Program) -> bool:
-    return own.widest * own.columns <= _LARGEST_MATRIX
+def has_light_layers(plan: Plan) -> bool:
+    """Whether the kernel's one thread is the quicker way to integrate everything out."""
+    return sum(count * rows * rows * columns for count, rows, columns in plan.shapes) <= _LAYER_WORK * len(
+        plan.layers
+    )
 
 
 def flat_weights(own: Program, weights: Sequence[Tensor]) -> Tensor:
@@ -38,33 +36,33 @@ def flat_weights(own: Program, weights: Sequence[Tensor]) -> Tensor:
     return torch.cat([stack.flatten() for stack in (*weights, identity)])
 
 
-def cells(plan: Plan, weights: Sequence[Tensor], flat: Tensor, tables: Sequence[Tensor]) -> Tensor:
-    """Every node's, with nothing observed."""
-    work = sum(count * rows * rows * columns for count, rows, columns in plan.shapes)
-    own = plan.derive(program)
-    if work > _LAYER_WORK * len(plan.layers):
-        return packed(own, gram.integrate(plan, weights, tables))
-    whole: Tensor = _Whole.apply(plan, packed(own, gram.of_tables(tables)), flat)
-    return whole
+def integrate(own: Program, weights: Tensor, tables: Sequence[Tensor]) -> Tensor:
+    """The shared cells."""
+    cells: Tensor = _Whole.apply(own, packed(own, gram.of_tables(tables)), weights)
+    return cells
 
 
 def identities(plan: Plan) -> Tensor:
-    """The cells of a unitary circuit."""
-    return packed(plan.derive(program), gram.identities(plan, torch.empty(0, device="cpu")))
+    """The shared cells of a unitary circuit."""
+    eyes = [
+        torch.eye(width, dtype=torch.float64, device="cpu")[None, None] for width in np.unique(plan.width)
+    ]
+    return packed(plan.derive(program, True), [Gram(eye, eye, eye.new_zeros(1, 1)) for eye in eyes])
 
 
-def root(plan: Plan, cells: Tensor) -> Gram:
-    node = plan.derive(program).root
-    return _unpacked(node.width, cells[None, node.cell : node.cell + cell_size(node.width)])
+def root(own: Program, cells: Tensor) -> Gram:
+    return _unpacked(
+        own.root.width, cells[None, own.root.shared : own.root.shared + cell_size(own.root.width)]
+    )
 
 
 def packed(own: Program, grams: Grams) -> Tensor:
-    """The cells of these first nodes, room for the others', and the ones."""
+    """The shared cells of these first nodes, room for the others', and the ones."""
     parts = []
     for matrices, upper, log_scale in grams:
         reals = [torch.view_as_real(each.to(torch.complex128)).flatten(1) for each in (matrices, upper)]
         parts.append(torch.cat([pad(log_scale, (0, HEADER - 1)), *reals], 1).flatten())
-    rest = torch.zeros(own.size - sum(map(len, parts)), dtype=torch.float64, device="cpu")
+    rest = torch.zeros(own.shared_size - sum(map(len, parts)), dtype=torch.float64, device="cpu")
     rest[-4 * own.widest**2 :: 2] = 1
     return torch.cat([*parts, rest])
 
@@ -79,13 +77,13 @@ class Cut(NamedTuple):
     doubt: float
 
     @staticmethod
-    def of(plan: Plan, operands: Operands, observed: NDArray[np.bool_]) -> Cut:
+    def of(plan: Plan, own: Program, operands: Operands, observed: NDArray[np.bool_]) -> Cut:
         parts, needed = roles(plan, observed[:1] if (observed == observed[0]).all() else observed)
         if len(needed):
             vectors, scales = evaluate(plan.derive(_restrictions)(needed.tobytes()), operands)
         else:
             vectors = scales = operands.codes.new_empty(len(observed), 0, 0, dtype=torch.float64)
-        return Cut(plan.derive(program), parts, vectors, scales, gram.vector_doubt(plan, operands.dtype))
+        return Cut(own, parts, vectors, scales, gram.vector_doubt(plan, operands.dtype))
 
     def roots(self, shared: Tensor, weights: Tensor) -> Gram:
         return _unpacked(self.program.root.width, _Roots.apply(self, shared, weights, self.vectors.cdouble()))
@@ -133,9 +131,9 @@ class _Whole(torch.autograd.Function):
     """Fills in the inner nodes' cells from the leaves'."""
 
     @staticmethod
-    def forward(ctx: Any, plan: Plan, cells: Tensor, weights: Tensor) -> Tensor:
-        cpu_kernels("born").integrate(_whole(plan, cells, weights))
-        ctx.plan = plan
+    def forward(ctx: Any, own: Program, cells: Tensor, weights: Tensor) -> Tensor:
+        cpu_kernels("born").integrate(_whole(own, cells, weights))
+        ctx.program = own
         ctx.mark_dirty(cells)
         ctx.save_for_backward(cells, weights)
         ctx.set_materialize_grads(False)
@@ -145,15 +143,13 @@ class _Whole(torch.autograd.Function):
     def backward(ctx: Any, slopes: Tensor | None) -> tuple[Tensor | None, ...]:
         if slopes is None:
             return (None,) * 3
-        return None, *cpu_kernels("born").pull_back(_whole(ctx.plan, *ctx.saved_tensors), slopes)[:2]
+        return None, *cpu_kernels("born").pull_back(_whole(ctx.program, *ctx.saved_tensors), slopes)[:2]
 
 
-def _whole(plan: Plan, cells: Tensor, weights: Tensor) -> Any:
-    return cpu_kernels("born").Rows(plan.derive(program), plan.derive(_whole_roles), cells, weights)
-
-
-def _whole_roles(plan: Plan) -> Array:
-    return np.where(np.append(plan.variable == NONE, False), Role.MIXED, Role.HIDDEN)[None]
+def _whole(own: Program, cells: Tensor, weights: Tensor) -> Any:
+    nodes = Node(*own.nodes.T)
+    parts = np.where(nodes.first_term < nodes.end_term, Role.MIXED, Role.HIDDEN)
+    return cpu_kernels("born").Rows(own, parts[None], cells, weights)
 
 
 def _restrictions(plan: Plan) -> Any:

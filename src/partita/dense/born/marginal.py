@@ -60,9 +60,9 @@ def log_marginal(network: Network, x: Tensor, observed: Tensor | None) -> Tensor
 
 
 def _root_gram(network: Network) -> tuple[Tensor, Tensor]:
-    if not fused.can_run(network.plan, *network.tables):
+    if not (network.takes_kernels and fused.has_light_layers(network.plan)):
         return network.grams[-1].log_diagonal(network.allowed_gap)
-    logs, is_sound = fused.root(network.plan, network.flat[0]).log_diagonal(network.allowed_gap)
+    logs, is_sound = fused.root(network.program, network.flat[0]).log_diagonal(network.allowed_gap)
     return _completed(logs, network, _root_gram), is_sound
 
 
@@ -73,14 +73,14 @@ def _completed(
 
     def plainly(*tensors: Tensor) -> Tensor:
         with backends.use_backend("portable"):
-            return query(network.holding(tensors[len(more) :]), *tensors[: len(more)])[0].view_as(logs)
+            return query(network.holding(tensors[len(more) :]), *tensors[: len(more)])[0]
 
     return with_higher_derivatives(logs, plainly, *more, *network.weights, *network.tables)
 
 
 def _by_grams(network: Network, x: Tensor, observed: Tensor) -> tuple[Tensor, Tensor]:
     """The logs, and whether each row's are sound."""
-    if not fused.can_run(network.plan, *network.tables):
+    if not network.takes_kernels:
         return _by_layers(network, x, observed)
     cut, log_scale = network.cut(x, observed)
     logs, is_sound = _of_roots(network, cut.roots(*network.flat), log_scale)

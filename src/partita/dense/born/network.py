@@ -14,8 +14,9 @@ from torch import Tensor
 
 from partita.dense.born import fused, gram
 from partita.dense.born.factors import Factor, log2_size, product, shifted, stacked
-from partita.dense.born.program import program
+from partita.dense.born.program import Program, program
 from partita.dense.exact import finite
+from partita.dense.fused import on_cpu
 from partita.dense.operands import Operands, check_shapes, leaf_variables, row_numbers
 from partita.dense.plan import NONE, Plan
 from partita.dense.precision import widened
@@ -66,6 +67,14 @@ class Network:
     def allowed_gap(self) -> float:
         return gram.allowed_gap(self.plan, self.tables[0].dtype)
 
+    @property
+    def program(self) -> Program:
+        return self.plan.derive(program, self.is_unitary)
+
+    @property
+    def takes_kernels(self) -> bool:
+        return on_cpu(*self.tables) and self.program.fits_cache
+
     def holding(self, tensors: Sequence[Tensor]) -> Network:
         """With these in place of the weights and then the tables."""
         return replace(self, weights=tensors[: len(self.weights)], tables=tensors[len(self.weights) :])
@@ -103,15 +112,17 @@ class Network:
         """The same and the weights, as the kernels take them."""
         with torch.inference_mode(False):
             check_shapes(self.plan, self.weights, self._by_entry)
-            weights = fused.flat_weights(self.plan.derive(program), self.weights)
+            weights = fused.flat_weights(self.program, self.weights)
             if self.is_unitary:
                 return self.plan.derive(fused.identities), weights
-            return fused.cells(self.plan, self.weights, weights, self.tables), weights
+            if fused.has_light_layers(self.plan):
+                return fused.integrate(self.program, weights, self.tables), weights
+            return fused.packed(self.program, self.grams), weights
 
     def cut(self, x: Tensor, observed: Tensor) -> tuple[fused.Cut, Tensor]:
         """The rows as the kernels take them, and the log of what has been divided out of their amplitudes."""
         operands, log_scale = self.operands(x, observed)
-        return fused.Cut.of(self.plan, operands, observed.numpy()), log_scale
+        return fused.Cut.of(self.plan, self.program, operands, observed.numpy()), log_scale
 
     # What follows takes one node at a time, in square-root form.
 

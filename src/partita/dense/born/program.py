@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from partita.dense.plan import NONE, Array, Plan
 
+_LARGEST_MATRIX = 1 << 16  # entries, of which several must stay in the cache
 HEADER = 8  # the reals of a cell that come before its two matrices. The first is the log of their scale
 
 
@@ -25,7 +26,8 @@ class Role(IntEnum):
 
 class Node(NamedTuple):
     width: Any
-    cell: Any  # its start, in reals
+    cell: Any  # its start among a row's own, in reals
+    shared: Any  # and among those that serve every row which hides it whole
     first_term: Any
     end_term: Any
     stride: Any  # between the rows of its weights
@@ -76,10 +78,18 @@ class Program:
         """The most of any term, and at least `widest`."""
         return int(Term(*self.terms.T).columns.max(initial=self.widest))
 
+    @property
+    def fits_cache(self) -> bool:
+        return self.widest * self.columns <= _LARGEST_MATRIX
+
     @cached_property
     def size(self) -> int:
-        """The reals of all cells."""
+        """The reals of a row's own cells."""
         return int(cell_size(Node(*self.nodes.T).width).sum())
+
+    @cached_property
+    def shared_size(self) -> int:
+        return int(Node(*self.nodes[-1]).shared + cell_size(self.widest))
 
     @cached_property
     def root(self) -> Node:
@@ -110,13 +120,15 @@ def records(fields: Node | Term) -> Array:
     return np.stack(np.broadcast_arrays(*fields), 1).astype(np.int64)
 
 
-def program(plan: Plan) -> Program:
-    """The cells lie as `gram.Grams` do, and that of the ones comes last."""
+def program(plan: Plan, is_unitary: bool) -> Program:
+    """Cells lie as `gram.Grams` do, with that of the ones last. A unitary plan shares just one for each width."""
     ones, widest = len(plan.width), int(plan.width.max())
     width = np.append(plan.width, widest)
     laid = np.concatenate([*plan.leaves, *[layer.nodes for layer in plan.layers], [ones]])
     sizes, cell = cell_size(width[laid]), np.empty_like(laid)
     cell[laid] = sizes.cumsum() - sizes
+    kinds, kind = np.unique(plan.width, return_inverse=True)
+    shared = np.append(0, cell_size(kinds).cumsum())[np.append(kind, len(kinds))] if is_unitary else cell
 
     owner, columns = np.arange(ones).repeat(np.diff(plan.term_start)), plan.term_columns
     before = np.append(0, columns.cumsum())
@@ -129,7 +141,7 @@ def program(plan: Plan) -> Program:
         weights=plan.matrix_start[owner] + before[:-1] - before[plan.term_start[owner]],
     )
     rest = plan.term_start[:-1], plan.term_start[1:], stride, plan.stack, plan.index, plan.variable
-    nodes = Node(width, cell, *[np.append(field, NONE) for field in rest])
+    nodes = Node(width, cell, shared, *[np.append(field, NONE) for field in rest])
     return Program(plan.kronecker, records(nodes), records(terms), plan.order)
 
 

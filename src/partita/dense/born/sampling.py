@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from partita import memory
-from partita.dense.born import fused
 from partita.dense.born.network import Network
 from partita.dense.born.sampler import Sampler, bytes_per_draw
 
@@ -26,7 +25,7 @@ def draws(
     if not copies * len(x):
         return x.expand(copies, -1, -1)
     is_plain = all(network.is_discrete) and np.diff(network.plan.term_start).max() <= 1
-    if is_plain and fused.can_run(network.plan, *network.tables):
+    if is_plain and network.takes_kernels:
         values = _by_kernel(network, log_shares, x, observed, copies, generator)
         if values is not None:
             return values

@@ -21,7 +21,8 @@ class Frame(NamedTuple):
     node_count: Any  # without the ones
     terms: Any
     order: Any
-    size: Any  # the reals of all cells
+    size: Any
+    shared_size: Any
     roles: Any
     role_stride: Any
     weights: Any
@@ -65,18 +66,18 @@ class Row:
         self.frame, self.kronecker, self.number = frame, kronecker, number
         self._roles = Pointer.at(frame.roles, I64) + number * frame.role_stride
         self._shared, self._weights = Pointer.at(frame.shared, F64), Pointer.at(frame.weights, F64)
-        self._cells, self._slopes, self._shared_slopes = (
-            Pointer.at(address, F64).part(shard, frame.size)
-            for address in (frame.cells, frame.slopes, frame.shared_slopes)
-        )
+        self._cells = Pointer.at(frame.cells, F64).part(shard, frame.size)
+        self._slopes = Pointer.at(frame.slopes, F64).part(shard, frame.size)
+        self._shared_slopes = Pointer.at(frame.shared_slopes, F64).part(shard, frame.shared_size)
         self._weight_slopes = Pointer.at(frame.weight_slopes, F64).part(shard, frame.weight_size)
         self.scratch = Pointer.at(frame.scratch, F64).part(shard, frame.scratch_size)
 
     def cell(self, number: Value, width: Value | None = None) -> Cell:
         node, role = record(Node, self.frame.nodes, number), (self._roles + number).load()
         width = node.width if width is None else width
-        start = self._shared.either(role.equals(Role.HIDDEN), self._cells) + node.cell
-        slope = self._shared_slopes.either(role.equals(Role.HIDDEN), self._slopes) + node.cell
+        is_shared = role.equals(Role.HIDDEN)
+        start = (self._shared + node.shared).either(is_shared, self._cells + node.cell)
+        slope = (self._shared_slopes + node.shared).either(is_shared, self._slopes + node.cell)
         places = start + HEADER, start + (HEADER + 2 * width * width), slope + HEADER
         gram, upper, slopes = (Matrix.packed(place, width, width) for place in places)
         return Cell(number, node, role, gram, upper, slopes, start, start + 1, start + 2)

@@ -103,7 +103,7 @@ def _roots(rows: Rows) -> Tensor:
 
 
 def _shards(rows: Rows, items: int) -> int:
-    return max(1, min(torch.get_num_threads(), items, items * len(rows.shared) // _WORTH_A_THREAD))
+    return max(1, min(torch.get_num_threads(), items, items * rows.program.size // _WORTH_A_THREAD))
 
 
 def _launch(
@@ -133,6 +133,7 @@ def _launch(
         "terms": own.terms,
         "order": own.order,
         "size": own.size,
+        "shared_size": own.shared_size,
         "roles": rows.roles,
         "role_stride": rows.roles.shape[1] * (len(rows.roles) > 1),
         "weights": rows.weights,
