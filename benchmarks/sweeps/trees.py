@@ -9,7 +9,7 @@ from harness import Contender
 from peers import supar, torch_struct
 from spanning import with_root
 from torch.nn.functional import pad
-from workloads import K, Partita, SuPar, TorchStruct
+from workloads import K, SuPar, TorchStruct
 
 import partita
 from sweeps.frame import SIZES, Race, Row
@@ -76,19 +76,20 @@ def spanning(lengths, labels):
     ours = Ours([scores], lambda s: partita.NonProjectiveDependencyCRF(s, lengths))
     if labels:
         return {"Partita": ours}
+    gold = ours.build(scores)
     sums = ("log_partition", GRADIENT, "marginals", "log_prob", LOSS, "expectation", "gradient of marginals")
     return {
         "Partita": ours,
         "Torch-Struct": TorchStructDeterminant(
             [scores],
             lambda s: torch_struct.NonProjectiveDependencyCRF(s, lengths),
-            ours.gold,
+            gold.argmax,
             but(EVERY, *sums),
         ),
         "SuPar": SuParDeterminant(
             [with_root(scores)],
             lambda s: supar.MatrixTree(s, lengths),
-            pad(ours.compact.clamp(min=0), (1, 0)),
+            pad(gold.decode().clamp(min=0), (1, 0)),
             ("kmax", "topk", "to_event"),
         ),
     }
@@ -102,9 +103,6 @@ class FourParts:
             return torch.autograd.grad(d.marginals[0].square().sum(), leaves)[0]
         return super().ask(query, d, leaves, other)
 
-    def expectation(self, d, values):
-        return sum((uses * gold).flatten(1).sum(1) for uses, gold in zip(d.marginals, self.gold, strict=True))
-
     def summary(self, query, result, scores):
         if query == "topk":
             return result[3].sum(0)
@@ -112,13 +110,18 @@ class FourParts:
 
 
 class OurGrammar(FourParts, Ours):
-    expectation = Ours.expectation
+    pass
 
 
 class TheirGrammar(FourParts, Twin):
     def __init__(self, ours, build):
         super().__init__(ours, build)
         self.lacks += ("count", "sample", "log_prob", LOSS, "kl", "cross_entropy")  # they raise
+
+    def expectation(self, d, values):
+        return sum(
+            (uses * gold).flatten(1).sum(1) for uses, gold in zip(d.marginals, self.ours.gold, strict=True)
+        )
 
     summary = Twin.summary
 
@@ -141,11 +144,11 @@ def spans(lengths, count):
     return {"Partita": Ours(rules(lengths, count), lambda *s: partita.SpanCFG(s, lengths))}
 
 
-def low_rank(lengths, count, ours=Ours):
+def low_rank(lengths, count):
     rank = 3 + count // 7
     scores = random((*extent(lengths), 2 * count), (count, rank), *[(rank, 3 * count)] * 2, (count,))
     return {
-        "Partita": ours(scores, lambda *s: partita.LowRankCFG(s, lengths)),
+        "Partita": Ours(scores, lambda *s: partita.LowRankCFG(s, lengths)),
         "torch loop": Functions(scores, (), log_partition=partial(grammars.low_rank_loop, lengths=lengths)),
     }
 
@@ -174,7 +177,7 @@ MODELS = [
     Model("LowRankCFG", low_rank, 9, (2, 3), factored_cky, (*QUERIES, GRADIENT)),
     Model(
         "LowRankCFG, 900 symbols",
-        partial(low_rank, ours=Partita),
+        low_rank,
         13,
         (2, 300),
         factored_cky,

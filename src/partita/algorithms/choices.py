@@ -37,21 +37,24 @@ def choose(
     circuit: tuple[int, Ints, Ints, Ints],
     rule: tuple[int, float],
     items: Ints,
-    scores: Floats,
     noise: Floats,
+    scores: Floats,
     directions: Floats,
     totals: Floats,
     results: Floats,
 ) -> None:
     """Fill in the items' totals, and how much each input is used or, given `directions`, the gradient of their dot.
 
-    `rule` is one of the `KINDS` of choice, and its temperature. The last two kinds have `noise` for each term.
+    `rule` is one of the `KINDS` of choice, and its temperature. The last two kinds have a row of `noise` for
+    each of the `items`, with an entry per term.
     """
     size, outs, starts, operands = circuit
     root = scores.shape[1]
     cells, flows, adjoints = np.empty(size), np.empty(size), np.empty(size)
     terms, shares = np.empty(len(operands)), np.empty((3, len(operands)))
-    for item in items:
+    if rule[0] == _HARD and not directions.size:  # only its derivative needs the softmax
+        rule = rule[0], inf
+    for row, item in enumerate(items):
         cells[root:] = -inf
         cells[root + 1] = 0.0
         for part in range(root):
@@ -68,7 +71,7 @@ def choose(
                     shares[_RESPONSE, term] = 0.0
                 cells[out] = top
             elif rule[0] != _SPARSE:
-                cells[out] = top + _softmax(terms, top, start, stop, noise[item], rule, shares)
+                cells[out] = top + _softmax(terms, top, start, stop, noise[row], rule, shares)
             else:
                 cells[out] = top + _sparsemax(terms, top, start, stop, shares)
         totals[item] = cells[root]
@@ -122,7 +125,7 @@ def _softmax(
     for term in range(start, stop):
         gap = shares[_RESPONSE, term] - highest
         shares[_SLOPE, term] = slope = 1.0 * (term == best) if kind == _SOFTENED else exp(terms[term] - top)
-        shares[_RESPONSE, term] = weight = exp(gap * coldness) if gap > -inf else 0.0
+        shares[_RESPONSE, term] = weight = exp(gap * coldness) if coldness else 1.0
         total, relaxed_total = total + slope, relaxed_total + weight
     for term in range(start, stop):
         relaxed = shares[_RESPONSE, term] * (1 / relaxed_total)

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from partita import checks, memory, modes
+from partita.devices import HOST
 from partita.engine.parallel import in_slices, may_run_on
 from partita.engine.portable.unrolling import Circuit, circuits
 from partita.engine.problem import Problem
@@ -72,27 +74,31 @@ class _Passes:
         kind, temperature = RULES[type(semiring)](semiring)
         self._algorithm = import_module("partita.algorithms.choices")  # importing Numba is slow
         self._circuits, self._rule = circuits(request), (self._algorithm.KINDS.index(kind), temperature)
-        self.is_random, self._noise = isinstance(semiring, SampledSemiring), np.empty((request.items, 0))
-        if isinstance(semiring, SampledSemiring):
-            terms = max(len(circuit.operands) for circuit, _ in self._circuits)
-            memory.require(8 * request.items * terms, request)
-            self._noise = semiring.noise((request.items, terms), request.scores[0].device).numpy()
+        self.is_random = isinstance(semiring, SampledSemiring)
+        sizes = [len(items) * len(circuit.operands) * self.is_random for circuit, items in self._circuits]
+        memory.require(8 * sum(sizes), request)
+        noise = (
+            semiring.noise([sum(sizes)], HOST).numpy()
+            if isinstance(semiring, SampledSemiring)
+            else np.empty(0)
+        )
+        self._noise = np.split(noise, np.cumsum(sizes[:-1], dtype=int))
 
     def run(self, scores: Tensor, directions: Tensor | None = None) -> tuple[Tensor, Tensor]:
         given = scores[:0] if directions is None else directions
         inputs, seconds = (tensor.contiguous().numpy(force=True) for tensor in (scores, given))
         totals, results = np.empty(len(inputs)), np.empty_like(inputs)
 
-        def run_on(circuit: Circuit, items: Array) -> None:
-            arrays = inputs, self._noise, seconds, totals, results
+        def run_on(circuit: Circuit, items: Array, noise: NDArray[Any]) -> None:
+            fixed, arrays = (tuple(circuit), self._rule), (inputs, seconds, totals, results)
             in_slices(
-                lambda part: self._algorithm.choose(tuple(circuit), self._rule, items[part], *arrays),
+                lambda part: self._algorithm.choose(*fixed, items[part], noise[part], *arrays),
                 len(items),
                 16 * len(circuit.operands),
             )
 
-        for circuit, items in self._circuits:
-            run_on(circuit, items)
+        for (circuit, items), noise in zip(self._circuits, self._noise, strict=True):
+            run_on(circuit, items, noise.reshape(len(items), -1))
         return torch.from_numpy(totals), torch.from_numpy(results)
 
 

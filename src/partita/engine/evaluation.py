@@ -12,6 +12,7 @@ from torch import Tensor
 
 from partita import checks
 from partita.engine import choices
+from partita.engine.layout import aligned
 from partita.engine.portable.isolation import isolated, may_be_differentiated
 from partita.engine.problem import OPERATIONS, Problem, prefers_operations
 from partita.errors import ImpossibleError
@@ -58,7 +59,7 @@ def derivatives(problem: Problem, semiring: Semiring, inputs: int, of_weights: O
     total, slopes = _slopes(problem, semiring, inputs, of_weights)
     if isinstance(semiring, SampledSemiring) and checks.is_eager(total) and (total == -inf).any():
         raise ImpossibleError.of_item((total == -inf).flatten().nonzero()[0, 0])
-    return [slope.masked_fill(_like(total.isnan(), slope), nan) for slope in slopes]
+    return [slope.masked_fill(aligned(total.isnan(), slope), nan) for slope in slopes]
 
 
 def _slopes(
@@ -100,7 +101,9 @@ class _WithSlopes(torch.autograd.Function):
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         total, *slopes = ctx.saved_tensors
         factor = cotangent.masked_fill(total.isnan() & (cotangent != 0), nan)
-        gradients = [_like(factor, s).to(s.dtype) * s.masked_fill(_like(total.isnan(), s), 0) for s in slopes]
+        gradients = [
+            aligned(factor, s).to(s.dtype) * s.masked_fill(aligned(total.isnan(), s), 0) for s in slopes
+        ]
         return None, *gradients, *[None] * len(slopes)
 
 
@@ -127,10 +130,6 @@ def _by_autograd(
         zeros if slope is None else slope
         for slope, zeros in zip(slopes, _zeros(problem, inputs), strict=True)
     ]
-
-
-def _like(per_item: Tensor, array: Tensor) -> Tensor:
-    return per_item[(..., *[None] * (array.dim() - per_item.dim()))]
 
 
 def _at_zero(

@@ -17,6 +17,7 @@ from torch import Tensor
 from partita import modes
 from partita.checks import is_eager
 from partita.engine import portable
+from partita.engine.layout import aligned
 from partita.engine.program import PROGRAMS
 from partita.engine.request import Operation, Request
 from partita.engine.rewrite import tangent
@@ -80,7 +81,7 @@ def _slopes_in_extras(call: Call, tensors: Sequence[Tensor], value: Tensor) -> S
         return own
     _, *others = marginals(*tensors[-inputs:], *tensors[inputs:-inputs])
     moves = (value != inf) & (log_z != -inf)
-    return [(q - p) * _like(moves, p) for p, q in zip(own, others, strict=True)]
+    return [(q - p) * aligned(moves, p) for p, q in zip(own, others, strict=True)]
 
 
 def _through_value(call: Call, slopes: Gradients, cotangent: Tensor, needed: Sequence[bool]) -> Gradients:
@@ -91,7 +92,7 @@ def _through_value(call: Call, slopes: Gradients, cotangent: Tensor, needed: Seq
     for position, slope in enumerate(slopes):
         if slope is not None and needed[position]:
             cotangent = cotangent if cotangent.dtype == slope.dtype else cotangent.to(dtype=slope.dtype)
-            factor = _like(cotangent, slope)
+            factor = aligned(cotangent, slope)
             gradient = slope.detach().mul_(factor) if in_place else factor * slope
             gradients[position] = gradient.sum(0) if call.operation is Operation.BEST else gradient
     return gradients
@@ -183,10 +184,4 @@ def _add(a: Tensor | None, b: Tensor | None) -> Tensor | None:
 
 
 def _zeroed(arrays: Gradients, items: Tensor) -> Gradients:
-    return [None if array is None else array.masked_fill(_like(items, array), 0) for array in arrays]
-
-
-def _like(per_item: Tensor, array: Tensor) -> Tensor:
-    if per_item.numel() == 1:
-        return per_item
-    return per_item.reshape(*per_item.shape, *[1] * (array.dim() - per_item.dim()))
+    return [None if array is None else array.masked_fill(aligned(items, array), 0) for array in arrays]

@@ -148,3 +148,10 @@ def _readable_strides(form: Form, step: int | None, own: Shape) -> Shape | None:
     if step is None or not has_adjacent_rows or device.type != "cpu":
         return None
     return step, *strides[len(shape) - len(own) :]
+
+
+def aligned(per_item: Tensor, array: Tensor) -> Tensor:
+    """A number for each item, in a shape that broadcasts over the items' arrays."""
+    if per_item.numel() == 1:
+        return per_item
+    return per_item.reshape(*per_item.shape, *[1] * (array.dim() - per_item.dim()))

@@ -6,7 +6,7 @@ from functools import cache
 from torch import Tensor
 
 from partita import checks
-from partita.devices import moved, waits_once
+from partita.devices import waits_once
 from partita.distribution import StructuredDistribution
 from partita.engine import ONE, Builder, Formula, Index, Problem, Program, as_index
 from partita.semirings import Semiring
@@ -101,9 +101,7 @@ class Grammar(StructuredDistribution):
     @waits_once
     def to_event(self, spans: Tensor) -> Tensor:
         """The 0/1 structure of rows `(first, last, symbol)`. Rows that begin with -1 are skipped."""
-        spans = moved(checks.integers("spans", spans), self._device)
-        checks.ends_with("spans", spans, "rows", 3)
-        return compact.span_marks(spans, self.event_shape[0], self.event_shape[-1], self._dtype)
+        return compact.span_marks(spans, self.event_shape, self._dtype, self._device)
 
     def _compact(self, structure: Tensor) -> Tensor:
         return compact.span_rows(structure)

@@ -71,9 +71,11 @@ def span_rows(structure: Tensor) -> Tensor:
     return rows.new_full((*batch, 2 * size, rows.shape[-1]), -1).scatter(-2, places, rows)[..., 1:, :]
 
 
-def span_marks(spans: Tensor, size: int, labels: int, dtype: torch.dtype) -> Tensor:
-    """From rows `(first, last, label)`, 0/1 spans. Rows that begin with -1 are skipped."""
+def span_marks(rows: Any, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """From rows `(first, last, label)`, 0/1 spans of this shape. Rows that begin with -1 are skipped."""
+    spans, (size, _, labels) = moved(checks.integers("spans", rows), device), shape
+    checks.ends_with("spans", spans, "rows", 3)
     present = spans[..., :1] != -1
     first, last = checks.within("the words of spans", spans[..., :2] * present, 0, size).unbind(-1)
     label = checks.within("the labels of spans", spans[..., 2:] * present, 0, labels).squeeze(-1)
-    return marked((first * size + last) * labels + label, present.squeeze(-1), (size, size, labels), dtype)
+    return marked((first * size + last) * labels + label, present.squeeze(-1), shape, dtype)

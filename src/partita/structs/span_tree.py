@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from partita import checks
-from partita.devices import moved, waits_once
+from partita.devices import waits_once
 from partita.engine import Builder, Problem, Program
 from partita.structs import compact
 from partita.structs.classic import Args, StructDistribution
@@ -65,9 +65,7 @@ class TreeCRF(StructDistribution):
     @waits_once
     def _to_event(self, spans: Tensor) -> Tensor:
         """The 0/1 structure of rows `(first, last, label)`. Rows that begin with -1 are skipped."""
-        spans = moved(checks.integers("spans", spans), self._device)
-        checks.ends_with("spans", spans, "S", 3)
-        return compact.span_marks(spans, self.event_shape[0], self.event_shape[-1], self._dtype)
+        return compact.span_marks(spans, self.event_shape, self._dtype, self._device)
 
     def _compact(self, structure: Tensor) -> Tensor:
         return compact.span_rows(structure)

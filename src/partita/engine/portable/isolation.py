@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from partita import modes
+from partita.engine.layout import aligned
 
 
 def may_be_differentiated(*tensors: Tensor) -> bool:
@@ -46,10 +47,7 @@ class _Enter(torch.autograd.Function):
     def backward(ctx: Any, dropped: Tensor | None, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         if dropped is None:
             return gradients
-        return tuple(
-            g if g is None else torch.where(dropped.reshape(-1, *[1] * (g.dim() - 1)) > 0, 0, g)
-            for g in gradients
-        )
+        return tuple(g if g is None else torch.where(aligned(dropped, g) > 0, 0, g) for g in gradients)
 
 
 class _Leave(torch.autograd.Function):

@@ -33,7 +33,6 @@ class Struct:
     """It makes the first of its `distributions`, whose own queries answer wherever one is the semiring's."""
 
     distributions: tuple[type, ...] = ()
-    _takes_weights = True  # whether the model's program can run as it is on weights that are not logs
 
     def __init__(self, semiring: Semiring | type[Semiring] = LogSemiring) -> None:
         self.semiring = instance(semiring)
@@ -55,8 +54,6 @@ class Struct:
         if type(self.semiring) is KMaxSemiring:
             return d.kmax(self.semiring.k) if _raw else d.max  # type: ignore[no-any-return]
         query = _SUMS.get(type(self.semiring))
-        if type(self.semiring) is StdSemiring and self._takes_weights and not logpotentials.requires_grad:
-            query = _total_weight  # which has no second derivative
         total: Tensor = query(d, second) if query else d.evaluate(self.semiring, second)
         return total[None] if _raw else total
 
@@ -142,11 +139,6 @@ def sizes(extra: Any, *names: str) -> list[int]:
     if not isinstance(extra, tuple | list) or len(extra) != len(names):
         raise ValueError(f"extra must be ({', '.join(names)}), got {extra!r:.80}")
     return [checks.positive(name, size) for name, size in zip(names, extra, strict=True)]
-
-
-def _total_weight(distribution: Any, _: None) -> Tensor:
-    total: Tensor = distribution._problem.signed_value()
-    return total.to(distribution._dtype)
 
 
 def _listed(parts: Any) -> list[Tensor]:

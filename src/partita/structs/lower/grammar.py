@@ -17,7 +17,6 @@ class CKY(Struct):
     """The compact form is 0/1 spans `[..., first, last, symbol]`, and `extra` is `(NT, T)`."""
 
     distributions = (SentCFG,)
-    _takes_weights = False
 
     def score(self, potentials: Any, parts: Any, batch_dims: Sequence[int] = (0,)) -> Tensor:
         return super().score(potentials[:3], parts[:3], batch_dims)

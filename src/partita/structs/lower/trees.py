@@ -62,7 +62,7 @@ class DepTree(Struct):
 
 class NonProjectiveDepTree(DepTree):
     distributions = (NonProjectiveDependencyCRF,)
-    multiroot, _takes_weights = False, False
+    multiroot = False
 
 
 def deptree_part(

@@ -5,6 +5,7 @@ from math import inf
 import torch
 from torch import Tensor
 
+from partita.engine.layout import aligned
 from partita.structs.spanning.search import ABSENT
 
 
@@ -36,12 +37,8 @@ class TopLast(Order):
         arcs = arcs.expand(self._is_impossible.shape + arcs.shape[-self._rank :])
         heads = self._is_impossible.dim()
         for dim, words in ((heads, self._words.unsqueeze(-1)), (heads + 1, self._words.unsqueeze(-2))):
-            arcs = arcs.gather(dim, _like(words, arcs).expand_as(arcs))
-        return arcs.masked_fill(_like(self._is_impossible, arcs), impossible)
+            arcs = arcs.gather(dim, aligned(words, arcs).expand_as(arcs))
+        return arcs.masked_fill(aligned(self._is_impossible, arcs), impossible)
 
     def unless_impossible(self, values: Tensor, otherwise: Tensor) -> Tensor:
-        return torch.where(_like(self._is_impossible, values), otherwise, values)
-
-
-def _like(leading: Tensor, tensor: Tensor) -> Tensor:
-    return leading.reshape(leading.shape + (1,) * (tensor.dim() - leading.dim()))
+        return torch.where(aligned(self._is_impossible, values), otherwise, values)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from partita.engine.layout import aligned
 from partita.engine.parallel import may_run_on
 from partita.structs.spanning import shortcut
 from partita.structs.spanning.problem import SpanningProblem
@@ -102,7 +103,7 @@ class QuickProblem(SpanningProblem):
         lengths = self.integers[0].cpu().expand(self.batch)[rows]
         betters = exact(type(self)(self.program, lengths.shape, [scores], [lengths]), *rest)
         return [
-            result.masked_scatter(rows[(..., *[None] * (result.dim() - rows.dim()))], better)
+            result.masked_scatter(aligned(rows, result), better)
             for result, better in zip(results, betters, strict=True)
         ]
 

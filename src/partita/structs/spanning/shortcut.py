@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from partita import memory
+from partita.engine.layout import aligned
 from partita.engine.parallel import in_slices
 from partita.structs.spanning.search import ABSENT, algorithms
 
@@ -61,8 +62,7 @@ class WithGradients(torch.autograd.Function):
         saved = ctx.saved_tensors
         scores, slopes, parts = saved[: ctx.inputs], saved[ctx.inputs :], []
         if to_value is not None:
-            per_item = to_value.shape + (1,) * (slopes[0].dim() - to_value.dim())
-            parts.append([to_value.to(slope.dtype).reshape(per_item) * slope for slope in slopes])
+            parts.append([aligned(to_value.to(slope.dtype), slope) * slope for slope in slopes])
         if any(direction is not None for direction in to_slopes):
             pairs = zip(to_slopes, slopes, strict=True)
             parts.append(
