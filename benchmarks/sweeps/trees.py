@@ -104,8 +104,9 @@ class FourParts:
         return super().ask(query, d, leaves, other)
 
     def summary(self, query, result, scores):
-        if query == "topk":
-            return result[3].sum(0)
+        if query == "topk":  # Torch-Struct adds up the k trees' uses, and trees with the same rules tie
+            uses = [part.sum(0) for part in result] if result[0].dim() > scores.dim() else result
+            return sum((part * leaf).flatten(1).sum(1) for part, leaf in zip(uses, self.leaves, strict=False))
         return super().summary(query, result[0] if query == "marginals" else result, scores)
 
 
@@ -208,7 +209,7 @@ SEMIRINGS = {
     **{name: pair(f"{name}Semiring") for name in ("Log", "Std", "Max", "Entropy", "Sampled", "SparseMax")},
     "KMax": pair("KMaxSemiring", K),
     "GumbelCRF": pair("GumbelCRFSemiring", 1.0),
-    "TempMax": (partita.TempMax(2.0), torch_struct.MaxSemiring),  # whose own fails outside a beam search
+    "TempMax": (partita.TempMax(2.0), torch_struct.MaxSemiring),  # the same value; its own TempMax raises
     "a user's": (UsersSemiring, torch_struct.LogSemiring),
 }
 PAIRED = {
@@ -263,7 +264,8 @@ def lower_marginals(name, conditions):
         )
 
     ours, theirs = map(contender, (partita, torch_struct), SEMIRINGS[name])
-    return Race(ours, {"Torch-Struct": theirs}, lambda: 2.0 * lengths - 1)
+    peers = {} if name == "TempMax" else {"Torch-Struct": theirs}
+    return Race(ours, peers, lambda: 2.0 * lengths - 1, moved=2 * scores.nbytes)
 
 
 def converted(method, conditions):
