@@ -23,7 +23,7 @@ from sweeps import tables
 from sweeps.frame import SIZES, Race, Row
 
 PEERS = Path(__file__).parents[2] / ".venv-peers"
-MAIN = "import sys; from partita.cli import main; sys.exit(main())"
+MAIN = "from partita.__main__ import run; run()"
 SDD = """
 import sys; from pysdd.sdd import SddManager, Vtree
 manager = SddManager.from_vtree(Vtree.from_file(b'f.vtree')); f = manager.read_sdd_file(b'f.sdd')

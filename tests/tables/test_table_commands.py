@@ -395,6 +395,7 @@ def test_ctrl_c_while_writing_leaves_no_file(command, monkeypatch):
 STOPPED = """
 import os, signal, sys
 import partita.cli.tables
+from partita.__main__ import run
 from partita.cli import main
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -405,7 +406,7 @@ for line in sys.argv[1:]:
     assert main(line.split()) == 141, line
 assert "sklearn" not in sys.modules
 sys.argv[1:] = ["fit", "slow.csv", "-o", "slow.partita"]
-sys.exit(main())
+run()
 """
 
 

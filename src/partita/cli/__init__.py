@@ -1,41 +1,17 @@
 """The `partita` command. Imports are most of its time, so each waits until the arguments or the file call for it."""
 
-import atexit
-import gc
 import os
-import signal
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import NoReturn
 
 from partita.cli import options, paths, table_options
 
-_OBJECTS_PER_COLLECTION = 1_000_000  # imports make hundreds of thousands, and hardly any garbage
 
-
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command, and return its status. Without `argv` it is the process's own, which then ends."""
-    if argv is not None:
-        return _run(argv)
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    _end(_run(sys.argv[1:]))
-
-
-def _end(status: int) -> NoReturn:
-    """Runs the exit handlers, but does not take torch apart, which would last as long as most commands' work."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # or Ctrl-C in a handler would print a traceback
-    atexit._run_exitfuncs()
-    with suppress(OSError):  # what is left belongs to a command that has failed already
-        sys.stdout.flush()
-    os._exit(status)
-
-
-def _run(argv: Sequence[str]) -> int:
+def main(argv: Sequence[str]) -> int:
+    """Run a command, and return its status."""
     try:
         arguments = options.parsed(argv)
         paths.check_output(arguments)
