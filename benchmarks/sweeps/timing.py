@@ -89,13 +89,13 @@ class Timer:
         return Cell(seconds, None, sum(map(self._floor, races)) / TURNS)
 
     def _measure(self, contender, slow, warm=False):
-        """The answer and the time. Our first call may compile; a peer's counts if it is long."""
+        """The answer and the time. The first call may compile or import, so only a slow peer's counts."""
         result, seconds = self._once(contender.run)
         answer = contender.answer(result)
         del result
         if slow:
             return answer, self._once(contender.run)[1] if warm else seconds
-        return answer, self._least(contender.run) if warm or seconds < 10 * BUDGET else seconds
+        return answer, self._least(contender.run)
 
     def _once(self, run):
         start = self.clock()
@@ -103,7 +103,7 @@ class Timer:
 
     def _least(self, run):
         times = []
-        while len(times) < 2 or sum(times) < BUDGET:
+        while sum(times) < (BUDGET if len(times) > 1 else 5 * BUDGET):
             times.append(self._once(run)[1])
         return min(times)
 
