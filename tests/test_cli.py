@@ -106,6 +106,12 @@ assert "torch" not in sys.modules
 """
 
 
-def test_reading_smoothing_and_drawing_need_no_torch(command):
-    lines = ["info a.cnf", "info a.sdd", "smooth a.sdd -o b.nnf --given 1", "draw b.nnf -o b.svg"]
+def test_reading_counting_smoothing_and_drawing_need_no_torch(command):
+    lines = [
+        "info a.cnf",
+        "info a.sdd",
+        "count a.sdd",
+        "smooth a.sdd -o b.nnf --given 1",
+        "draw b.nnf -o b.svg",
+    ]
     subprocess.run([sys.executable, "-c", LIGHT, *lines], check=True)

@@ -275,6 +275,23 @@ def test_counts_of_thousands_of_digits(tmp_path):
     assert read_text(tmp_path, "nnf 1 0 1000000\nL 7").count() == 2**999_999
 
 
+def test_counts_whose_every_gate_has_many_digits(tmp_path):
+    """No two neighbours among n variables are both false in Fibonacci(n + 2) ways. Two such chains are joined."""
+    n, lines, fibonacci = 3000, ["A 0"], [0, 1]
+    while len(fibonacci) < n + 3:
+        fibonacci.append(sum(fibonacci[-2:]))
+    for first in (1, n + 1):
+        either = true = 0  # the chain so far; and with its last variable true
+        for v in range(first, first + n):
+            at = len(lines)
+            lines += [f"L {v}", f"L -{v}", f"A 2 {at} {either}", f"A 2 {at + 1} {true}"]
+            lines.append(f"O {v} 2 {at + 2} {at + 3}")
+            either, true = at + 4, at + 2
+    f = read_text(tmp_path, "\n".join([f"nnf 1 1 {2 * n}", *lines, f"A 2 {5 * n} {10 * n}\n"]))
+    assert f.count() == fibonacci[n + 2] ** 2
+    assert f.count([1, -2 * n]) == fibonacci[n + 1] * fibonacci[n]
+
+
 @pytest.mark.parametrize("given", [[2, -7], [-2, 5], [5, -5], [-1, -2]])
 def test_counts_given_literals_of_variables_that_the_circuit_leaves_free(tmp_path, given):
     f = read_text(tmp_path, X1_OR_X2, num_vars=7)

@@ -10,6 +10,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 is_transformed = torch._C._are_functorch_transforms_active  # by `torch.func`
 is_batched_gradient = torch._C._functorch.is_legacy_batchedtensor  # by `is_grads_batched`
+is_vmapped = torch._C._functorch.is_batchedtensor
+outside_transforms = torch._C._DisableFuncTorch
 is_jit_tracing = torch._C._is_tracing
 dispatch_modes = torch._C._len_torch_dispatch_stack  # how many are active
 below_autograd = torch._C._AutoDispatchBelowAutograd

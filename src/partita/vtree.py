@@ -29,20 +29,15 @@ class Vtree:
         )
         if self.left.ndim != 1 or not self.left.shape == self.right.shape == self.variable.shape:
             raise ValueError("left, right and variable must be vectors of one length")
-        nodes, self.is_leaf = np.arange(len(self.left)), self.left < 0
-        self.num_vars = int(self.is_leaf.sum())
-        children, parents = np.stack([self.left, self.right])[:, ~self.is_leaf], nodes[~self.is_leaf]
-        if (
-            not len(nodes)
-            or (children >= parents).any()
-            or not np.array_equal(np.sort(children, None), nodes[:-1])
-        ):
+        self.is_leaf = self.left < 0
+        self.num_vars = int(np.count_nonzero(self.is_leaf))
+        is_tree, has_each, self.parent, self.start, self.stop, self.depth = _measure(
+            self.left, self.right, self.variable
+        )
+        if not is_tree:
             raise ValueError("every node but the last must be the child of exactly one later node")
-        if not np.array_equal(np.sort(self.variable[self.is_leaf]), np.arange(1, self.num_vars + 1)):
+        if not has_each:
             raise ValueError(f"the leaves must hold each of the variables 1 to {self.num_vars} once")
-        self.parent = np.full(len(nodes), -1)
-        self.parent[children] = parents
-        self.start, self.stop, self.depth = _measure(self.left, self.right)
 
     @classmethod
     def balanced(cls, variables: int | Sequence[int]) -> Vtree:
@@ -88,23 +83,6 @@ class Vtree:
         order[self.start[self.is_leaf]] = self.variable[self.is_leaf]
         return order
 
-    def lowest_over(self, start: Array, stop: Array) -> Array:
-        """The lowest node above each stretch of `order`, which must not be empty."""
-        # From left to right, leaves and inner nodes alternate, and the answer is the latest in its stretch.
-        latest, inner = np.empty(len(self.left), np.int64), ~self.is_leaf
-        latest[2 * self.start[self.is_leaf]] = np.flatnonzero(self.is_leaf)
-        latest[2 * self.stop[self.left[inner]] - 1] = np.flatnonzero(inner)
-        first, end, result = 2 * start, 2 * stop - 1, np.empty(len(start), np.int64)
-        levels = (np.frexp(end - first)[1] - 1).astype(np.int8)
-        for level in range(levels.max(initial=-1) + 1):
-            width, now = (
-                1 << level,
-                np.flatnonzero(levels == level),
-            )  # `latest[i]` covers so many from the i-th
-            result[now] = np.maximum(latest[first[now]], latest[end[now] - width])
-            latest = np.maximum(latest[:-width], latest[width:])
-        return result
-
 
 def _order(variables: int | Sequence[int]) -> Array:
     order = np.asarray(variables)
@@ -114,13 +92,26 @@ def _order(variables: int | Sequence[int]) -> Array:
 
 
 @jit
-def _measure(left: Array, right: Array) -> tuple[Array, Array, Array]:
-    size, start, depth = np.ones_like(left), np.zeros_like(left), np.zeros_like(left)
-    for node in range(len(left)):
-        if left[node] >= 0:
-            size[node] = size[left[node]] + size[right[node]]
-    for node in range(len(left) - 1, -1, -1):
+def _measure(left: Array, right: Array, variable: Array) -> tuple[bool, bool, Array, Array, Array, Array]:
+    """Whether it is a tree, and whether it has each variable once; and if so the parents, starts, stops and depths."""
+    count = len(left)
+    parent, size = np.full(count, -1), np.full(count, 1)
+    start, depth, uses = np.full(count, 0), np.full(count, 0), np.full(count + 2, 0)
+    for node in range(count):
+        if left[node] < 0:
+            uses[min(max(variable[node], 0), count + 1)] += 1
+            continue
+        for child in (left[node], right[node]):
+            if not 0 <= child < node or parent[child] >= 0:
+                return False, False, parent, start, size, depth
+            parent[child] = node
+        size[node] = size[left[node]] + size[right[node]]
+    has_each = True
+    for node in range(count - 1, -1, -1):
         if left[node] >= 0:
             start[left[node]], start[right[node]] = start[node], start[node] + size[left[node]]
             depth[left[node]] = depth[right[node]] = depth[node] + 1
-    return start, start + size, depth
+        else:
+            has_each &= uses[start[node] + 1] == 1
+        size[node] += start[node]
+    return count > 0 and 2 * size[-1] - 1 == count, has_each, parent, start, size, depth

@@ -53,6 +53,25 @@ def pruned(graph: Graph) -> tuple[Graph, Array]:
     return _renumbered(graph, gates), gates
 
 
+def trimmed(graph: Graph) -> tuple[Graph, Array]:
+    """`pruned`, and quicker, for a graph whose children already come first. The gates keep their order."""
+    gates = _reached(graph)
+    return graph if len(gates) == len(graph.is_or) else _renumbered(graph, gates), gates
+
+
+@jit
+def _reached(graph: Graph) -> Array:
+    count = len(graph.is_or)
+    is_reached, gates, first = np.zeros(graph.leaves + count, np.bool_), np.empty(count, np.int32), count
+    is_reached[graph.root] = True
+    for gate in range(count - 1, -1, -1):
+        if is_reached[graph.leaves + gate]:
+            gates[first - 1], first = gate, first - 1
+            for edge in range(graph.offsets[gate], graph.offsets[gate + 1]):
+                is_reached[graph.children[edge]] = True
+    return gates[first:]
+
+
 @jit
 def walk(graph: Graph) -> tuple[Array, Array, int]:
     """Depth first from the root: the gates as they are left, the leaves as they are met, and a gate on a cycle.
@@ -100,12 +119,12 @@ def _renumbered(graph: Graph, gates: Array) -> Graph:
 def simplified(
     graph: Graph, false_leaves: Array | None = None, true_leaves: Array | None = None
 ) -> tuple[Graph, Array]:
-    """`pruned`, with no constant but perhaps the root, and no gate of one child."""
+    """`trimmed`, with no constant but perhaps the root, and no gate of one child."""
     value = np.full(graph.leaves + len(graph.is_or) + 1, -1, np.int8)
     for constant, leaves in enumerate((false_leaves, true_leaves)):
         if leaves is not None:
             value[leaves] = constant
-    return pruned(_fold(graph, value))
+    return trimmed(_fold(graph, value))
 
 
 @jit
@@ -116,7 +135,8 @@ def _fold(graph: Graph, value: Array) -> Graph:
     is_or, alias, end = np.empty(count + 1, np.bool_), np.arange(graph.leaves + count), 0
     for gate in range(count):
         node, absorbing = graph.leaves + gate, int(graph.is_or[gate])
-        for child in graph.children[graph.offsets[gate] : graph.offsets[gate + 1]]:
+        for edge in range(graph.offsets[gate], graph.offsets[gate + 1]):
+            child = graph.children[edge]
             if value[child] == absorbing:
                 value[node] = absorbing
             elif value[child] < 0:
@@ -129,6 +149,13 @@ def _fold(graph: Graph, value: Array) -> Graph:
     offsets[count + 1], is_or[count] = end, value[graph.root] == 0
     root = alias[graph.root] if value[graph.root] < 0 else graph.leaves + count
     return Graph(graph.leaves, is_or, offsets, children[:end], root)
+
+
+def conjoined(graph: Graph, nodes: Array) -> Graph:
+    """The graph under a new root, which is an AND of these nodes and the old root."""
+    children = np.concatenate([graph.children, nodes, [graph.root]], dtype=np.int32)
+    is_or, offsets = np.concatenate([graph.is_or, [False]]), np.concatenate([graph.offsets, [len(children)]])
+    return Graph(graph.leaves, is_or, offsets, children, graph.leaves + len(graph.is_or))
 
 
 class Extension:

@@ -164,19 +164,3 @@ def _subtract(
                 edges[found], gaps[found], found = edge, start << 32 | until, found + 1
             start, b = runs[b] & _LOW if inside else stop, b + inside
     return found
-
-
-@jit
-def hulls_of(graph: Graph, positions: Array) -> tuple[Array, Array]:
-    """For each node, the start and stop of the shortest run that holds its scope."""
-    start, stop = (
-        np.full(graph.leaves + len(graph.is_or), _LOW),
-        np.zeros(graph.leaves + len(graph.is_or), np.int64),
-    )
-    for leaf in range(graph.leaves):
-        start[leaf], stop[leaf] = positions[leaf], positions[leaf] + 1
-    for gate in range(len(graph.is_or)):
-        node = graph.leaves + gate
-        for child in graph.children[graph.offsets[gate] : graph.offsets[gate + 1]]:
-            start[node], stop[node] = min(start[node], start[child]), max(stop[node], stop[child])
-    return start, stop

@@ -5,12 +5,9 @@ In these graphs leaf v is variable v, counted from 0, and leaf `n + v` is its ne
 
 import numpy as np
 
-from partita import memory
 from partita.algorithms.graph import Array, Extension, Graph, first_occurrences, walk
 from partita.algorithms.range_sums import range_products
-from partita.algorithms.scopes import Gaps, find_gaps, hulls_of
-from partita.jit import jit
-from partita.vtree import Vtree
+from partita.algorithms.scopes import Gaps, find_gaps
 
 
 def positions_in(order: Array, graph: Graph) -> Array:
@@ -68,79 +65,14 @@ def attach(extension: Extension, edges: Array, fillers: Array) -> Graph:
     children = np.append(graph.children, np.int32(graph.root))
     firsts = np.flatnonzero(np.diff(edges, prepend=-1))
     filler = extension.conjoin_groups(fillers, np.diff(firsts, append=len(edges)))[0]
-    is_true = _is_constant(graph) and not is_false(graph)
+    is_true = is_constant(graph) and not is_false(graph)
     children[edges[firsts]] = filler if is_true else extension.conjoin(children[edges[firsts]], filler)
     return extension.finish(children[:-1], children[-1])
 
 
 def is_false(graph: Graph) -> bool:
-    return _is_constant(graph) and bool(graph.is_or[0])
+    return is_constant(graph) and bool(graph.is_or[0])
 
 
-def _is_constant(graph: Graph) -> bool:
+def is_constant(graph: Graph) -> bool:
     return graph.root >= graph.leaves and not len(graph.children)
-
-
-class Placement:
-    """The vtree node of each node of a graph, and the one that each edge's parent expects of its child."""
-
-    def __init__(self, graph: Graph, vtree: Vtree) -> None:
-        self.graph, self.vtree = graph, vtree
-        self.misplaced = -1  # an AND gate that does not split as its vtree node does
-        if _is_constant(graph):
-            return
-        start, stop = hulls_of(graph, positions_in(vtree.order - 1, graph))
-        self.home, counts = vtree.lowest_over(start, stop), np.diff(graph.offsets)
-        parent, in_and = np.repeat(self.home[graph.leaves :], counts), np.repeat(~graph.is_or, counts)
-        middle = vtree.stop[vtree.left[parent]]
-        on_left, on_right = stop[graph.children] <= middle, start[graph.children] >= middle
-        side = np.where(on_left, vtree.left[parent], vtree.right[parent])
-        self.expected = np.append(np.where(in_and, side, parent), len(vtree.left) - 1)
-        ands = np.flatnonzero(~graph.is_or)
-        a, b = graph.offsets[ands], graph.offsets[ands] + 1
-        splits = (counts[ands] == 2) & ((on_left[a] & on_right[b]) | (on_right[a] & on_left[b]))
-        self.misplaced = int(next(iter(ands[~splits]), -1))
-
-    def smoothed(self) -> Graph:
-        """A smooth graph that still respects the vtree: each child climbs it, and takes on every sibling.
-
-        A node climbs once, as far as its highest parent needs: O(height) gates for each.
-        """
-        graph, vtree, extension = self.graph, self.vtree, Extension(self.graph)
-        if is_false(graph):
-            return graph
-        free, variables = np.empty(len(vtree.left), np.int64), vtree.variable[vtree.is_leaf] - 1
-        free[vtree.is_leaf] = extension.add_pairs(True, variables, variables + vtree.num_vars)
-        inner = np.flatnonzero(~vtree.is_leaf)
-        free[inner] = extension.size + np.arange(len(inner))
-        extension.add_pairs(False, free[vtree.left[inner]], free[vtree.right[inner]])
-        if _is_constant(graph):
-            return extension.finish(graph.children, free[-1])
-        children = np.append(graph.children, graph.root)
-        climb, longest = (
-            vtree.depth[self.home[children]] - vtree.depth[self.expected],
-            np.zeros_like(self.home),
-        )
-        np.maximum.at(longest, children, climb)
-        memory.require(80 * int(longest.sum()), "smoothing along this vtree")
-        first = extension.size + np.cumsum(longest) - longest
-        extension.add_pairs(
-            False, *_climbs(self.home, longest, vtree.parent, vtree.left, vtree.right, free, extension.size)
-        )
-        children = np.where(climb > 0, first[children] + climb - 1, children)
-        return extension.finish(children[:-1], children[-1])
-
-
-@jit
-def _climbs(
-    home: Array, steps: Array, parent: Array, left: Array, right: Array, free: Array, first: int
-) -> tuple[Array, Array]:
-    lefts, rights, made = np.empty(steps.sum(), np.int32), np.empty(steps.sum(), np.int32), 0
-    for node in range(len(home)):
-        current, place = node, home[node]
-        for _ in range(steps[node]):
-            above = parent[place]
-            lefts[made] = current if left[above] == place else free[left[above]]
-            rights[made] = current if right[above] == place else free[right[above]]
-            current, place, made = first + made, above, made + 1
-    return lefts, rights

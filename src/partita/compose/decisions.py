@@ -6,7 +6,8 @@ import numpy as np
 
 from partita import memory
 from partita.algorithms.graph import Array, Graph, simplified, spans
-from partita.algorithms.smoothing import Placement, is_false, variables_of
+from partita.algorithms.placement import Placement
+from partita.algorithms.smoothing import is_false, variables_of
 from partita.errors import ImpossibleError
 from partita.vtree import Vtree
 

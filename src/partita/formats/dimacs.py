@@ -11,7 +11,7 @@ import numpy as np
 from partita.algorithms.graph import Array
 from partita.errors import FormatError
 from partita.formats.header import Document
-from partita.formats.lines import NUMBERS, WORDS
+from partita.formats.lines import NUMBERS, WORDS, Lines
 from partita.formats.text import real
 
 _DIRECTIVE = re.compile(
@@ -33,16 +33,13 @@ class Formula(NamedTuple):
 def read_dimacs(document: Document, num_vars: int | None) -> Formula:
     lines, (stated, clauses) = document.body, document.sizes
     num_vars = document.variables(stated, num_vars)
-    if (words := lines.are(WORDS)).any() and lines.source(end := int(words.argmax())).startswith("%"):
-        lines = lines[:end]  # how SATLIB's files end
-    lines.require(
-        lines.are(NUMBERS) | (lines.are("w") & lines.begin_with_integer()), "expected a clause or a weight"
-    )
-    lines = lines[lines.are(NUMBERS)]
+    if not lines.are(NUMBERS).all():
+        lines = _clauses_among(lines)
     fields = lines.rest(0)
     literals = lines.integers(fields, "a literal")
-    lines.require_variables(np.abs(literals[literals != 0]), stated, fields.rows[literals != 0])
-    found = int(np.count_nonzero(literals == 0))
+    if np.abs(literals).max(initial=0) > stated:
+        lines.require_variables(np.abs(literals[literals != 0]), stated, fields.rows[literals != 0])
+    found = len(literals) - int(np.count_nonzero(literals))
     if len(literals) and literals[-1] != 0:
         if not lines.text.endswith(b"\n") or found + 1 != clauses:
             lines.fail(-1, "the last clause has no closing 0, so the file is cut short")
@@ -57,6 +54,14 @@ def read_dimacs(document: Document, num_vars: int | None) -> Formula:
     if weights is not None:
         weights = np.pad(weights, ((0, 0), (0, num_vars - stated)), constant_values=1.0)
     return Formula(num_vars, literals, weights, directives.shown())
+
+
+def _clauses_among(lines: Lines) -> Lines:
+    if (words := lines.are(WORDS)).any() and lines.source(end := int(words.argmax())).startswith("%"):
+        lines = lines[:end]  # how SATLIB's files end
+    is_clause = lines.are(NUMBERS)
+    lines.require(is_clause | (lines.are("w") & lines.begin_with_integer()), "expected a clause or a weight")
+    return lines[is_clause]
 
 
 def dimacs_text(num_vars: int, literals: Array) -> bytes:
@@ -75,13 +80,15 @@ class _Directives:
 
     def __init__(self, document: Document, num_vars: int) -> None:
         self._document, self._num_vars = document, num_vars
+        text = document.body.text
+        end = text.find(b"\n", max(map(text.rfind, b"cCwW")))  # of the last line that could be one
         self._all = [
             _Directive(
                 (m[1] or m[3] or m[5]).split()[-1].decode().lower(),
                 (m[2] or m[4] or b"").decode().split(),
                 m.start(),
             )
-            for m in _DIRECTIVE.finditer(document.body.text)
+            for m in _DIRECTIVE.finditer(text, 0, end if end >= 0 else len(text))
         ]
 
     def shown(self) -> frozenset[int] | None:

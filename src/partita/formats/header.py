@@ -8,7 +8,7 @@ import numpy as np
 
 from partita.algorithms.graph import Array
 from partita.errors import FormatError
-from partita.formats.lines import MAX_VARIABLES, NUMBERS, WORDS, Lines
+from partita.formats.lines import MAX_VARIABLES, NUMBERS, Lines
 from partita.formats.text import read_spaced
 
 _HEADER = re.compile(
@@ -65,16 +65,11 @@ class Document(NamedTuple):
 def read_document(path: Path, text: bytes | None = None) -> Document:
     """Titles above the header are skipped, and so is stray text before it on its own line."""
     lines = Lines.of(path, read_spaced(path) if text is None else text)
-    is_data = (
-        lines.begin_with_integer()
-        & lines.skip(lines.count > 1).begin_with_integer()
-        & ~lines.are(WORDS + "c")
-    )
-    first = int(is_data.argmax()) if is_data.any() else len(lines)
+    first = lines.first_data()
     start = max(first - _MOST_LINES, 0)
     for row, source in reversed(list(enumerate(lines[start:first].sources(), start))):
         match = _HEADER.search(source[-_LONGEST:])
-        if match and (match[3] or match.start() == 0) and not lines[row : row + 1].are("c").any():
+        if match and (match[3] or match.start() == 0) and lines.letter[row] != ord("c"):
             return _headed(lines[row:], (match[1] or match[2]).lower(), list(map(int, match[3].split())))
     body = lines[first:]
     if not len(lines):
@@ -98,5 +93,6 @@ def _headed(lines: Lines, kind: str, sizes: list[int]) -> Document:
 
 def _uncommented(lines: Lines, kind: str) -> Lines:
     """A line that begins with `C` is a comment too, unless it is one of a .jpc file's categorical nodes."""
-    comment = lines.are("c") & ~(lines.begin_with_integer() & (kind == "jpc"))
-    return lines[~comment] if comment.any() else lines
+    if not (comment := lines.are("c")).any():
+        return lines
+    return lines[~comment | (lines.begin_with_integer() & (kind == "jpc"))]

@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
 
-from partita.algorithms.graph import Array, spans
+from partita.algorithms.graph import Array
 from partita.errors import FormatError
-from partita.formats.text import real
+from partita.formats.text import line_ends, reals
 from partita.jit import jit
 
 MAX_VARIABLES = 1 << 22
 NUMBERS, WORDS = "0", "?"  # the letters of lines that begin with an integer, and with anything else
 
 _OTHER = -(1 << 62)  # a field that is not an integer is held as this plus its offset in the text
-_FIELD = re.compile(rb"\S+")
+_IDS_PER_LINE = 8  # up to which ids index a table as they are
 Cause = str | Callable[[int], str]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Lines:
     """Lines that are neither blank nor begin with `c`.
 
@@ -40,28 +40,28 @@ class Lines:
 
     @staticmethod
     def of(path: Path, text: bytes) -> Lines:
-        return Lines(path, text, *_scan(np.frombuffer(text, np.uint8), text.count(b"\n") + 1))
+        return Lines(path, text, *_scan(np.frombuffer(text, np.uint8), line_ends(text) + 1))
 
     def __len__(self) -> int:
         return len(self.number)
 
     def __getitem__(self, rows: Array | slice) -> Lines:
-        return replace(
-            self,
-            number=self.number[rows],
-            letter=self.letter[rows],
-            start=self.start[rows],
-            count=self.count[rows],
-        )
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            rows = rows.nonzero()[0]  # once, and not for each column
+        columns = self.number[rows], self.letter[rows], self.start[rows], self.count[rows]
+        return Lines(self.path, self.text, *columns, self.values)
 
     def skip(self, fields: Array) -> Lines:
         """The lines without so many first fields each."""
-        return replace(self, start=self.start + fields, count=self.count - fields)
+        columns = self.number, self.letter, self.start + fields, self.count - fields
+        return Lines(self.path, self.text, *columns, self.values)
 
     def are(self, letters: str) -> Array:
-        table = np.zeros(256, bool)
-        table[list(letters.encode())] = True
-        return table[self.letter]
+        return self.letter == ord(letters) if len(letters) == 1 else _table_of(letters).take(self.letter)
+
+    def first_data(self) -> int:
+        """The first line that is no comment and whose fields begin with two integers, or are one; else the length."""
+        return _first_data(self.letter, self.start, self.count, self.values)
 
     def begin_with_integer(self) -> Array:
         return (self.count > 0) & (self.values[np.minimum(self.start, len(self.values) - 1)] > _OTHER // 2)
@@ -81,7 +81,7 @@ class Lines:
 
     def require(self, holds: Array, cause: Cause, rows: Array | None = None) -> None:
         """Fail at the first false entry. Entry i belongs to line i, or to `rows[i]`."""
-        if not holds.all():
+        if np.count_nonzero(holds) < len(holds):
             entry = int(holds.argmin())
             self.fail(
                 entry if rows is None else rows[entry], cause if isinstance(cause, str) else cause(entry)
@@ -93,49 +93,44 @@ class Lines:
     def column(self, index: int, what: str) -> Array:
         """One integer field of each line."""
         self.require(self.count > index, f"the line ends before {what}")
-        return self.integers(Fields(self.start + index, np.arange(len(self))), what)
+        return self.integers(self.field(index), what)
+
+    def field(self, index: int) -> Fields:
+        return Fields(self.values[self.start + index], np.arange(len(self)))
 
     def rest(self, index: int, drop: int = 0) -> Fields:
         """Each line's fields from `index` on, but for the last `drop`."""
-        counts = self.count - (index + drop)
-        return Fields(
-            spans(self.start + index, counts), np.repeat(np.arange(len(self), dtype=np.int32), counts)
-        )
+        return Fields(*_rest(self.start, self.count, self.values, index, drop))
 
     def integers(self, fields: Fields, what: str) -> Array:
-        values = self.values[fields.places]
-        self.require(values > _OTHER // 2, f"{what} must be an integer of at most 18 digits", fields.rows)
-        return values
+        holds = fields.values > _OTHER // 2
+        self.require(holds, f"{what} must be an integer of at most 18 digits", fields.rows)
+        return fields.values
 
     def log_weights(self, fields: Fields) -> Array:
-        values = self.values[fields.places]
-        reals = values.astype(np.float64)
-        others = np.flatnonzero(values < _OTHER // 2)
-        reals[others] = [real(self._word(offset)) for offset in (values[others] - _OTHER).tolist()]
-        self.require(reals < np.inf, "a log-probability must be a number or -inf", fields.rows)
-        return reals
-
-    def _word(self, offset: int) -> str:
-        return _FIELD.match(self.text, offset)[0].decode()  # type: ignore[index]
+        numbers, is_word = fields.values.astype(np.float64), fields.values < _OTHER // 2
+        words = _words(np.frombuffer(self.text, np.uint8), fields.values[is_word] - _OTHER)
+        numbers[is_word] = reals(words.tobytes().decode().split())
+        self.require(numbers < np.inf, "a log-probability must be a number or -inf", fields.rows)
+        return numbers
 
     def rows_of(self, some: Lines) -> Array:
         return np.searchsorted(self.number, some.number)
 
-    def find(
-        self, names: Array, references: Array, users: Lines, rows: Array | None = None, earlier: bool = True
-    ) -> Array:
-        """The line that each reference names, where line i is named `names[i]`.
-
-        Reference i stands on line i of `users`, or on their line `rows[i]`.
-        """
-        order = np.argsort(names, kind="stable")
-        self.require(np.diff(names[order]) > 0, "this id is already taken", order[1:])
-        is_dense = len(names) and names[order[-1]] - names[order[0]] < len(names)  # as they usually are
-        ranks = references - names[order[0]] if is_dense else np.searchsorted(names[order], references)
-        found = order.take(ranks, mode="clip")
-        known = names[found] == references
+    def find(self, names: Array, users: Lines, fields: Fields, earlier: bool = True) -> Array:
+        """The line that each field of `users` names, where line i is named `names[i]`."""
+        references, rows = users.integers(fields, "a node"), fields.rows
+        ids, sought = names, references
+        if names.min(initial=0) < 0 or names.max(initial=0) > _IDS_PER_LINE * len(names):
+            ids, sought = np.split(
+                np.unique(np.append(names, references), return_inverse=True)[1], [len(names)]
+            )
+        found, repeated = _look_up(ids, sought)
+        if repeated >= 0:
+            self.fail(repeated, "this id is already taken")
+        known = found >= 0
         if earlier:
-            known &= self.number[found] < users.number[rows]
+            known &= self.number.take(found) < users.number.take(rows)
         where = "on an earlier line" if earlier else "in the file"
         users.require(known, lambda i: f"node {references[i]} is not defined {where}", rows)
         return found
@@ -145,15 +140,69 @@ class Lines:
         self.require(holds, lambda i: f"variable {variables[i]} is not between 1 and {count:,}", rows)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Fields:
-    """Places in `Lines.values`, and the line of each."""
+    """Some of `Lines.values`, and the line of each."""
 
-    places: Array
+    values: Array
     rows: Array
 
     def __getitem__(self, which: Array | slice) -> Fields:
-        return Fields(self.places[which], self.rows[which])
+        return Fields(self.values[which], self.rows[which])
+
+
+@cache
+def _table_of(letters: str) -> Array:
+    return np.isin(np.arange(256), list(letters.encode()))
+
+
+@jit
+def _first_data(letter: Array, start: Array, count: Array, values: Array) -> int:
+    for row in range(len(letter)):
+        if count[row] and letter[row] != ord(WORDS) and letter[row] != ord("c"):
+            second = start[row] + (count[row] > 1)
+            if min(values[start[row]], values[second]) > _OTHER // 2:
+                return row
+    return len(letter)
+
+
+@jit
+def _rest(start: Array, count: Array, values: Array, index: int, drop: int) -> tuple[Array, Array]:
+    size = 0
+    for row in range(len(start)):
+        size += max(count[row] - index - drop, 0)
+    chosen, rows, end = np.empty(size, np.int64), np.empty(size, np.int64), 0
+    for row in range(len(start)):
+        for place in range(start[row] + index, start[row] + count[row] - drop):
+            chosen[end], rows[end], end = values[place], row, end + 1
+    return chosen, rows
+
+
+@jit
+def _look_up(ids: Array, sought: Array) -> tuple[Array, int]:
+    """Where each one stands among the small `ids`, or -1; and the place of a repeated id, or -1."""
+    size = 0
+    for name in ids:
+        size = max(size, name + 1)
+    place, found = np.full(size, -1), np.empty(len(sought), np.int64)
+    for row, name in enumerate(ids):
+        if place[name] >= 0:
+            return found, row
+        place[name] = row
+    for i, name in enumerate(sought):
+        found[i] = place[name] if 0 <= name < size else -1
+    return found, -1
+
+
+@jit
+def _words(text: Array, offsets: Array) -> Array:
+    """The fields that begin at these offsets, each followed by a space."""
+    words, end = np.empty(len(text) + 1, np.uint8), 0
+    for at in offsets:
+        while at < len(text) and text[at] > 32:
+            words[end], end, at = text[at], end + 1, at + 1
+        words[end], end = 32, end + 1
+    return words[:end]
 
 
 @jit

@@ -1,13 +1,12 @@
 """What the files of graphical models hold."""
 
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from partita.algorithms.graph import Array
-from partita.formats.text import is_plain, real
+from partita.formats.text import reals
 
 ROW_TOLERANCE = 0.0101  # by which a distribution may miss 1: thirds are often written as 0.33
 WIDEST_TABLE = 64  # variables: NumPy has no more dimensions
@@ -23,7 +22,7 @@ class Tables(NamedTuple):
 
 def weights(words: Sequence[str]) -> Array:
     """The numbers, with NaN for each word that is not a finite number of at least 0, or that underflows."""
-    values = _reals(words)
+    values = reals(words)
     lost = {
         word for word in set(map(words.__getitem__, np.flatnonzero(values == 0).tolist())) if _is_tiny(word)
     }
@@ -34,13 +33,6 @@ def weights(words: Sequence[str]) -> Array:
 
 def bad_weight(word: str) -> str:
     return f"expected a number that is at least 0 and within the range of float64, got {word[:40]!r}"
-
-
-def _reals(words: Sequence[str]) -> Array:
-    if is_plain("".join(words)):
-        with suppress(ValueError):
-            return np.array(words, np.float64)
-    return np.array([real(word) for word in words])
 
 
 def _is_tiny(zero: str) -> bool:

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from partita.algorithms.graph import Array, Extension, Graph, leaves_only, pruned, spans, walk
+from partita.algorithms.graph import Array, Extension, Graph, leaves_only, pruned, spans, trimmed, walk
 from partita.formats.header import Document
 from partita.formats.lines import MAX_VARIABLES, NUMBERS, Lines
 from partita.jit import jit
+
+_TEN = np.uint32(10)  # unsigned division is the quicker
 
 
 class Circuit(NamedTuple):
@@ -48,7 +50,7 @@ def read_c2d(document: Document, num_vars: int | None) -> Circuit:
     graph = Extension(leaves_only(2 * num_vars))
     graph.add(is_or, counts, node[children])
     root = node[-1] if len(lines) else graph.add(False, np.zeros(1), np.zeros(0))[0]  # dsharp's "true"
-    return _circuit(graph, root, np.append(gates.number, 0))
+    return _circuit(trimmed(graph.whole(graph.graph.children, root)), np.append(gates.number, 0))
 
 
 def read_d4(document: Document, num_vars: int | None) -> Circuit:
@@ -74,7 +76,7 @@ def read_d4(document: Document, num_vars: int | None) -> Circuit:
             f" as in the formula's 'p cnf' line (the highest one in the circuit is {np.abs(literals).max(initial=0)})"
         )
     names = nodes.column(0, "the id")
-    parent, child = (nodes.find(names, arcs.column(end, "a node"), arcs, earlier=False) for end in (0, 1))
+    parent, child = (nodes.find(names, arcs, arcs.field(end), earlier=False) for end in (0, 1))
     fan_in, is_gate = np.bincount(parent, minlength=len(nodes)), nodes.are("oa")
     arcs.require(is_gate[parent], "an arc cannot leave a constant")
     nodes.require((fan_in > 0) | ~is_gate, "this node has no arc, so the file is cut short")
@@ -91,7 +93,13 @@ def read_d4(document: Document, num_vars: int | None) -> Circuit:
     factors[spans(np.cumsum(counts) - counts, counts - 1)] = leaves_of(literals, num_vars)
     child[labelled] = graph.add(False, counts, factors)
     first = graph.add(nodes.are("of"), fan_in, child[np.argsort(parent, kind="stable")])[0]
-    return _circuit(graph, first + root, np.append(arcs.number[labelled], nodes.number), lines)
+    whole, numbers = (
+        graph.whole(graph.graph.children, first + root),
+        np.append(arcs.number[labelled], nodes.number),
+    )
+    if (cycle := walk(whole)[2]) >= 0:
+        lines.fail(int(np.searchsorted(lines.number, numbers[cycle])), "the circuit has a cycle through here")
+    return _circuit(pruned(whole), numbers)
 
 
 def read_sdd(document: Document, num_vars: int) -> Circuit:
@@ -106,21 +114,36 @@ def read_sdd(document: Document, num_vars: int) -> Circuit:
         (sizes > 0) & (decisions.count == 3 + 2 * sizes),
         lambda i: f"expected {max(sizes[i], 1)} pairs of prime and sub",
     )
-    fields = decisions.rest(3)
-    children = lines.find(names, decisions.integers(fields, "a node"), decisions, fields.rows)
+    children = lines.find(names, decisions, decisions.rest(3))
     document.require_all(len(lines), max(document.sizes[0], 1), "nodes")
     document.require_whole_last_line(names, children)
+    graph, rows = _sdd_graph(2 * num_vars, lines.letter, _literals(leaves, 2, num_vars), sizes, children)
+    return _circuit(trimmed(graph), lines.number[rows])
 
-    graph, node = Extension(leaves_only(2 * num_vars)), np.empty(len(lines), np.int64)
-    node[is_leaf] = _literals(leaves, 2, num_vars)
-    node[lines.are("ft")] = graph.add(constants.are("f"), np.zeros(len(constants)), np.zeros(0))
-    node[is_decision] = graph.add(True, sizes, graph.size + len(sizes) + np.arange(sizes.sum()))
-    graph.add_pairs(False, node[children[::2]], node[children[1::2]])
-    return _circuit(
-        graph,
-        node[-1],
-        np.concatenate([constants.number, decisions.number, np.repeat(decisions.number, sizes)]),
-    )
+
+@jit
+def _sdd_graph(
+    leaves: int, letters: Array, literals: Array, sizes: Array, pairs: Array
+) -> tuple[Graph, Array]:
+    """An AND for each element, and a gate for each line but those of literals. Also each gate's line."""
+    count = len(letters) - len(literals) + len(pairs) // 2
+    is_or, offsets, rows = np.zeros(count, np.bool_), np.zeros(count + 1, np.int64), np.empty(count, np.int64)
+    children, node = np.empty(3 * len(pairs) // 2, np.int32), np.empty(len(letters), np.int64)
+    literal = decision = pair = gate = edge = 0
+    for row, letter in enumerate(letters):
+        if letter == ord("l"):
+            node[row], literal = literals[literal], literal + 1
+            continue
+        size, decision = (sizes[decision], decision + 1) if letter == ord("d") else (0, decision)
+        for _ in range(size):
+            children[edge], children[edge + 1] = node[pairs[pair]], node[pairs[pair + 1]]
+            rows[gate], offsets[gate + 1] = row, edge + 2
+            pair, edge, gate = pair + 2, edge + 2, gate + 1
+        for element in range(gate - size, gate):
+            children[edge], edge = leaves + element, edge + 1
+        rows[gate], offsets[gate + 1], is_or[gate] = row, edge, letter != ord("t")
+        node[row], gate = leaves + gate, gate + 1
+    return Graph(leaves, is_or, offsets, children, node[-1]), rows
 
 
 def _literals(lines: Lines, index: int, num_vars: int) -> Array:
@@ -129,14 +152,9 @@ def _literals(lines: Lines, index: int, num_vars: int) -> Array:
     return leaves_of(literals, num_vars)
 
 
-def _circuit(extension: Extension, root: int, numbers: Array, unordered: Lines | None = None) -> Circuit:
-    graph = extension.whole(extension.graph.children, root)
-    if unordered is not None and (cycle := walk(graph)[2]) >= 0:
-        unordered.fail(
-            int(np.searchsorted(unordered.number, numbers[cycle])), "the circuit has a cycle through here"
-        )
-    graph, gates = pruned(graph)
-    return Circuit(graph, numbers[gates])
+def _circuit(kept: tuple[Graph, Array], numbers: Array) -> Circuit:
+    """From a graph and the old number of each of its gates, and the lines of the old gates."""
+    return Circuit(kept[0], numbers.take(kept[1]))
 
 
 def c2d_text(graph: Graph) -> bytes:
@@ -145,30 +163,32 @@ def c2d_text(graph: Graph) -> bytes:
     node[leaves] = np.arange(len(leaves))
     header = f"nnf {len(leaves) + len(graph.is_or)} {len(graph.children)} {num_vars}\n"
     literals = np.where(leaves < num_vars, leaves + 1, num_vars - 1 - leaves)
-    return (header + "".join(f"L {literal}\n" for literal in literals.tolist())).encode() + _gates_text(
-        graph, node
-    ).tobytes()
+    return header.encode() + _nodes_text(graph, literals, node).tobytes()
 
 
 @jit
-def _gates_text(graph: Graph, node: Array) -> Array:
-    text, end = np.empty(11 * len(graph.children) + 16 * len(graph.is_or), np.uint8), 0
-    for gate in range(len(graph.is_or)):
-        text[end], end = ord("O") if graph.is_or[gate] else ord("A"), end + 1
-        if graph.is_or[gate]:
-            end = _append(text, end, 0)
-        end = _append(text, end, graph.offsets[gate + 1] - graph.offsets[gate])
-        for child in graph.children[graph.offsets[gate] : graph.offsets[gate + 1]]:
-            end = _append(text, end, node[child])
-        text[end], end = ord("\n"), end + 1
-    return text[:end]
+def _nodes_text(graph: Graph, literals: Array, node: Array) -> Array:
+    """It is written from the end, since a number yields its last digit first."""
+    at = 11 * len(graph.children) + 16 * (len(graph.is_or) + len(literals))
+    text = np.empty(at, np.uint8)
 
+    def put(at: int, character: str) -> int:
+        text[at - 1] = ord(character)
+        return at - 1
 
-@jit
-def _append(text: Array, end: int, number: int) -> int:
-    text[end], power = ord(" "), 1
-    while 10 * power <= number:
-        power *= 10
-    while power:
-        text[end + 1], end, power = ord("0") + number // power % 10, end + 1, power // 10
-    return end + 1
+    def put_field(at: int, number: int) -> int:
+        rest = np.uint32(abs(number))
+        while True:
+            text[at - 1], rest, at = ord("0") + rest % _TEN, np.uint32(rest // _TEN), at - 1
+            if not rest:
+                return put(put(at, "-") if number < 0 else at, " ")
+
+    for gate in range(len(graph.is_or) - 1, -1, -1):
+        first, last, at = graph.offsets[gate], graph.offsets[gate + 1], put(at, "\n")
+        for edge in range(last - 1, first - 1, -1):
+            at = put_field(at, node[graph.children[edge]])
+        at = put_field(at, last - first)
+        at = put(put_field(at, 0), "O") if graph.is_or[gate] else put(at, "A")
+    for literal in literals[::-1]:
+        at = put(put_field(put(at, "\n"), literal), "L")
+    return text[at:]

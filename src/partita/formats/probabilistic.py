@@ -101,9 +101,9 @@ def _assemble(document: Document, inputs: list[_Inputs], sum_letter: str, arity:
 
     factors, sizes = _sizes(products, 1, "children"), _sizes(sums, arity + 1, f"terms of {arity + 1} fields")
     terms, listed = sums.rest(3), products.rest(3)
-    is_weight = np.arange(len(terms.places)) % (arity + 1) == arity
-    summed = lines.find(names, sums.integers(terms[~is_weight], "a node"), sums, terms.rows[~is_weight])
-    multiplied = lines.find(names, products.integers(listed, "a node"), products, listed.rows)
+    is_weight = np.arange(len(terms.values)) % (arity + 1) == arity
+    summed = lines.find(names, sums, terms[~is_weight])
+    multiplied = lines.find(names, products, listed)
     _require_used(document, names, np.concatenate([summed, multiplied]), lines.are("p" + sum_letter))
 
     log_weights = np.concatenate(

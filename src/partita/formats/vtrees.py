@@ -13,8 +13,7 @@ def read_vtree(document: Document) -> Vtree:
     leaves, inner = lines[is_leaf], lines[~is_leaf]
     leaves.require_fields(2, "L ID VARIABLE")
     inner.require_fields(3, "I ID LEFT RIGHT")
-    fields = inner.rest(1)
-    children = lines.find(lines.column(0, "the id"), inner.integers(fields, "a node"), inner, fields.rows)
+    children = lines.find(lines.column(0, "the id"), inner, inner.rest(1))
     document.require_all(len(lines), max(document.sizes[0], 1), "nodes")
     lines.require(
         np.bincount(children, minlength=len(lines))[:-1] == 1,

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from partita import memory
+from partita import memory, modes
 from partita.algorithms.contraction import Tree, contraction_tree
 from partita.algorithms.graph import Array
 from partita.algorithms.strides import lay_out
@@ -143,7 +143,7 @@ class Structure:
         plan = self._plans.get((split, effort))
         if plan is None:
             # Ordinary tensors, which outlive any transform, and which a later query may save for its backward pass.
-            with torch.inference_mode(False), torch._C._DisableFuncTorch():
+            with torch.inference_mode(False), modes.outside_transforms():
                 plan = self._new_plan(split, 4**effort)
             # A new dictionary, since other threads may be reading the old one.
             self._plans = dict([*self._plans.items(), ((split, effort), plan)][-_KEPT_PLANS:])
@@ -179,9 +179,6 @@ def search(scopes: Scopes, rows: float) -> tuple[Order, Tree | None]:
     return order, None if order.width > WIDEST else contraction_tree(scopes, order, runs)
 
 
+@modes.constant_when_traced
 def _prepare(structure: Structure, split: tuple[int, ...], effort: int) -> None:
     structure._plan(split, effort)
-
-
-# As `torch.compiler.assume_constant_result` marks it, but without importing Dynamo: run it, and do not trace it.
-_prepare._dynamo_marked_constant = True  # type: ignore[attr-defined]

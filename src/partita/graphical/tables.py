@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from partita import checks
+from partita import checks, modes
 
 Scope = tuple[Any, ...]
 Shape = tuple[int, ...]
@@ -108,7 +108,7 @@ def _tensor(table: Any, scope: Scope, shape: Shape, device: torch.device | None)
 
 def _may_be_differentiated(table: Tensor) -> bool:
     """`vmap` hides whether its tensors require a gradient."""
-    return torch.is_grad_enabled() and (table.requires_grad or torch._C._functorch.is_batchedtensor(table))
+    return torch.is_grad_enabled() and (table.requires_grad or modes.is_vmapped(table))
 
 
 def _log_of(weights: Tensor) -> Tensor:

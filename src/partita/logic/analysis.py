@@ -8,8 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from partita.algorithms import determinism, smoothing
-from partita.algorithms.graph import Array, Extension, Graph, first_occurrences, simplified
+from partita.algorithms.graph import Array, Graph, conjoined, first_occurrences, simplified
 from partita.algorithms.layering import Layers, layered
+from partita.algorithms.placement import Placement
 from partita.algorithms.scopes import Gaps, find_gaps
 from partita.vtree import Vtree
 
@@ -53,12 +54,20 @@ class Analysis:
         return smoothing.gaps_over(self.simple, self.order)
 
     @cached_property
-    def placement(self) -> smoothing.Placement:
+    def placement(self) -> Placement:
         if self.vtree is None:
             raise ValueError(
                 f"keep_vtree needs a vtree, and {self.origin.name} has none: pass vtree= to read"
             )
-        return smoothing.Placement(self.simple, self.vtree)
+        return Placement(self.simple, self.vtree)
+
+    @property
+    def is_structured(self) -> bool:
+        return self.vtree is not None and self.placement.misplaced < 0
+
+    @property
+    def is_decomposable(self) -> bool:
+        return self.is_structured or self.gaps.overlap is None
 
     @cached_property
     def is_proved(self) -> bool:
@@ -72,7 +81,7 @@ class Analysis:
         return None if gate is None else f"{self._named(gate)} is an OR whose children share a model"
 
     def require_decomposable(self) -> None:
-        if (overlap := self.gaps.overlap) is not None:
+        if not self.is_structured and (overlap := self.gaps.overlap) is not None:
             gate, variable = self._named(overlap[0]), self.order[overlap[1]] + 1
             raise ValueError(
                 f"{gate} is an AND whose children share variable {variable}, so the circuit is not decomposable"
@@ -102,9 +111,10 @@ class Analysis:
     def conditioned(self, true: Array, false: Array) -> Graph:
         """The graph with these leaves as constants, and then conjoined with the true ones."""
         self.require_decomposable()  # substitution could hide that it is not
-        rest = Extension(simplified(self.simple, false, true)[0])
-        root = rest.add(False, np.array([len(true) + 1]), np.append(true, rest.graph.root))[0]
-        return simplified(rest.whole(rest.graph.children, root), np.intersect1d(true, false))[0]
+        rest = simplified(self.simple, false, true)[0]
+        whole, contradicted = conjoined(rest, true), np.array([*{*true.tolist()} & {*false.tolist()}], int)
+        is_simple = len(true) and not len(contradicted) and not smoothing.is_constant(rest)
+        return whole if is_simple else simplified(whole, contradicted)[0]
 
     def derived_origin(self) -> Origin:
         """Smoothing and conditioning keep determinism, but may lose its proof."""

@@ -1,6 +1,6 @@
 """Logic circuits in negation normal form, and their queries.
 
-Reading, smoothing and writing need no torch, which takes a second to import. So each query imports its own code.
+Reading, counting, smoothing and writing need no torch, which is slow to import. So other queries import their own code.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from partita import bounds
+from partita.algorithms.counting import count_models
 from partita.algorithms.graph import Array, Graph, simplified
 from partita.algorithms.layering import Layers
 from partita.formats.nnf import leaves_of
@@ -66,12 +67,12 @@ class LogicCircuit:
     @property
     def is_decomposable(self) -> bool:
         """Whether no two children of an AND share a variable, once false branches are removed."""
-        return self._analysis.gaps.overlap is None
+        return self._analysis.is_decomposable
 
     @property
     def is_structured(self) -> bool:
         """Whether each AND has two children, constants aside, on the two sides of a node of `vtree`."""
-        return self.vtree is not None and self._analysis.placement.misplaced < 0
+        return self._analysis.is_structured
 
     @property
     def determinism(self) -> str:
@@ -96,23 +97,26 @@ class LogicCircuit:
 
         With `keep_vtree` the result respects the vtree, at the cost of smoothing along it.
         """
-        given = np.unique(checked_literals("literals", literals, self.num_vars))
-        true, false = leaves_of(given, self.num_vars), leaves_of(-given, self.num_vars)
+        true, false = self._leaves("literals", literals)
         if keep_vtree:
             return self._derived(simplified(self._analysis.smoothed_along_vtree(), false)[0], self.vtree)
         result, order = self._derived(self._analysis.conditioned(true, false), None), self._analysis.order
         # With the fixed variables last, a vtree's order still gives intervals.
-        fixed = np.isin(order, np.abs(given) - 1)
-        result._analysis.order = np.append(order[~fixed], order[fixed])
+        is_fixed = np.zeros(self.num_vars, bool)
+        is_fixed[np.minimum(true, false)] = True
+        result._analysis.order = order[is_fixed[order].argsort(kind="stable")]
         return result
 
     def count(self, given: Iterable[int] = ()) -> int:
         """The number of models in which the `given` literals hold. That is quicker than `condition` and `count`."""
-        return self._counts.total(checked_literals("given", given, self.num_vars))
+        true, false = self._leaves("given", given)
+        self._analysis.require_countable()
+        return count_models(self._analysis.simple, true, false)
 
     def literal_counts(self, given: Iterable[int] = ()) -> dict[int, int]:
         """For each literal from `-num_vars` to `num_vars`, the number of those models in which it holds too."""
-        return self._counts.by_literal(checked_literals("given", given, self.num_vars))
+        literals = checked_literals("given", given, self.num_vars)
+        return self._counts.by_literal(literals, self.count(literals))
 
     def weighted_count(self, pos: Any = None, neg: Any = None) -> Tensor:
         """The sum over models of the product of their literals' weights, in float64.
@@ -160,6 +164,11 @@ class LogicCircuit:
         if "layers" not in self._analysis.__dict__:
             _prepare(self._analysis)
         return self._analysis.layers
+
+    def _leaves(self, name: str, literals: Iterable[int]) -> tuple[Array, Array]:
+        """Those of the distinct literals, and those of their negations."""
+        given = np.array(sorted(set(checked_literals(name, literals, self.num_vars).tolist())), np.int64)
+        return leaves_of(given, self.num_vars), leaves_of(-given, self.num_vars)
 
     def _derived(self, graph: Graph, vtree: Vtree | None) -> LogicCircuit:
         return LogicCircuit(graph, self._analysis.derived_origin(), vtree, self._weights)

@@ -38,7 +38,7 @@ class CNF:
 
     @classmethod
     def from_file(cls, formula: Formula, name: str, vtree: Vtree | None) -> CNF:
-        cnf = cls([])
+        cnf = cls.__new__(cls)
         cnf._formula, cnf._name, cnf._vtree = formula, name, vtree
         return cnf
 

@@ -1,4 +1,4 @@
-"""A circuit's numbers of models, as exact integers."""
+"""The number of models of every literal, as exact integers."""
 
 import numpy as np
 import torch
@@ -26,13 +26,9 @@ class Counts:
             layers, mentioned = analysis.layers, np.arange(self._num_vars)
         self._layers, self._counted = layers, mentioned
 
-    def total(self, given: Array) -> int:
-        """Of the models in which the literals hold."""
-        counting, factor = self._problem(given)
-        return counting.integer_values()[0] * factor
-
-    def by_literal(self, given: Array) -> dict[int, int]:
-        variables, total = np.arange(1, self._num_vars + 1), self.total(given)
+    def by_literal(self, given: Array, total: int) -> dict[int, int]:
+        """Among the `total` models in which the `given` literals hold."""
+        variables = np.arange(1, self._num_vars + 1)
         size = 200 * self._num_vars + len(self._counted) * total.bit_length() // 3
         memory.require(size, "counting the models of every literal")
         # The free variables share one integer.
