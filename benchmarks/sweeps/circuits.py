@@ -1,11 +1,13 @@
-"""Tensorized circuits beside cirkit. Ten times the work is ten times the rows, or the variables if there are none.
+"""Tensorized circuits beside cirkit. Ten times the work is ten times the rows, where a query has any.
 
 Where cirkit has no such query, the floor is the operations that the method needs, or our likelihood of as many rows.
 """
 
 import copy
+import itertools
 import math
 import pickle
+import re
 import tempfile
 from functools import cache, partial
 from pathlib import Path
@@ -51,10 +53,12 @@ def _batch(conditions):
 class Case:
     """A model and its twin, with rows that it might have drawn, one mask for all of them and a mask for each."""
 
-    def __init__(self, kind, is_chain, conditions, has_rows=True):
-        side, units = conditions.pick((3, 3), (10, 10), (10 if has_rows else 32, 10))
+    def __init__(self, kind, is_chain, conditions, large_units=10):
+        side, units = conditions.pick((3, 3), (10, 10), (10, large_units))
         self.pair = _twins(side, units, kind is not MonotonicCircuit, is_chain, conditions.dtype)
-        self.model, self.is_new = self.pair.model(kind, partial(_peak, conditions)), conditions.turn > 0
+        if not conditions.turn:  # later turns ask the same model
+            self.pair.model_of_turns = self.pair.model(kind, partial(_peak, conditions))
+        self.model, self.is_new = self.pair.model_of_turns, conditions.turn > 0
         self.x = self.model.sample(_batch(conditions))
         self.half, self.masks = (
             torch.arange(side**2) < conditions.changed(side**2 // 2),
@@ -82,17 +86,17 @@ class Case:
         return self.model.log_prob(self.x)
 
 
-def _draws(model, run, floor, peer=None, values=VALUES):
+def _draws(model, run, floor, peer=None, states=range(VALUES)):
     """The check is that the last variable follows its exact law given the others."""
 
     @torch.no_grad()
     def is_likely(x):
-        states = torch.arange(values)
-        others = x.flatten(0, -2).repeat(values, 1, 1)
-        others[..., -1] = states[:, None]
+        grid = torch.tensor(states, dtype=torch.float64)
+        others = x.flatten(0, -2).double().repeat(len(grid), 1, 1)
+        others[..., -1] = grid[:, None]
         law = model.log_prob(others).double().softmax(0)
-        mean = states.double() @ law
-        spread = (law * (states[:, None] - mean) ** 2).sum().sqrt()
+        mean = grid @ law
+        spread = (law * (grid[:, None] - mean) ** 2).sum().sqrt()
         return bool((x[..., -1].flatten() - mean).sum().abs() < 5 * spread + 1)
 
     theirs = {"cirkit": Contender(torch.no_grad()(peer), is_likely)} if peer else {}
@@ -104,10 +108,10 @@ def likelihood(case):
 
 
 def one_mask(case):
-    """cirkit compiles a circuit for each mask, unless it is monotonic."""
+    """cirkit would have to compile a circuit for each new mask. It takes its query if it can, or the usual mask."""
     peers = case.pair.peer_half_marginals(case.x)
-    if case.is_monotonic:
-        peers = [case.pair.peer_marginal(case.x, case.half[None]), *peers[: not case.is_new]]
+    if case.is_monotonic and case.is_new:
+        peers = [case.pair.peer_marginal(case.x, case.half[None])] * len(peers)
     return case.race(lambda model: model.log_prob(case.x, case.half), *peers)
 
 
@@ -130,7 +134,7 @@ def conditional(case):
 
 def samples(case):
     run = partial(case.model.sample, len(case.x))
-    if not case.is_monotonic:
+    if not case.is_monotonic or len(case.x) > 100:  # for which cirkit takes seconds
         return _draws(case.model, run, case.floor)
     query = SamplingQuery(case.pair.peer)
     query(1)
@@ -171,18 +175,27 @@ def em_step(case):
     return race
 
 
-def partition(case):
-    """With a gradient to follow, so that nothing is kept from call to call."""
+def partition(is_chain, conditions):
+    """With a gradient to follow, so that nothing is kept from call to call. Its cost is cubic in the units."""
+    case = Case(SquaredCircuit, is_chain, conditions, large_units=22)
     theirs = Contender(lambda: case.pair.partition().flatten().real[0])
     return Race(Contender(lambda: case.model.log_partition), {"cirkit": theirs})
 
 
-def converted(convert):
-    def race(case):
-        ours = Contender(partial(convert, case.model), lambda model: model.log_prob(case.x))
-        return Race(ours, {}, case.floor, operations=2 * 10 * case.gram_operations)
+def converted(convert, kind, is_chain, conditions):
+    """The floor is a QR decomposition for each region, or for files a pickle that is written and read."""
+    size = conditions.pick(9, 100, 1000)
+    graph = (regions.chain if is_chain else regions.balanced)(size)
+    model = kind(graph, inputs.Categorical(VALUES), conditions.pick(3, 10, 10))
+    x, cores = model.sample(5), torch.randn(size, model.units**2, model.units, dtype=torch.complex128)
+    ours = Contender(partial(convert, model), lambda other: other.log_prob(x))
+    floor = partial(_pickled, model) if convert is _saved else lambda: [*map(torch.linalg.qr, cores)]
+    return Race(ours, {}, lambda: model.log_prob(x), floor=floor)
 
-    return race
+
+def _pickled(model):
+    (path := Path(_folder.name, "model.pickle")).write_bytes(pickle.dumps(model))
+    return pickle.loads(path.read_bytes())
 
 
 def _saved(model):
@@ -190,10 +203,8 @@ def _saved(model):
     return partita.load(path)
 
 
-def saved(case):
-    race = converted(_saved)(case)
-    race.operations, race.floor = 0, lambda: pickle.loads(pickle.dumps(case.model))
-    return race
+def through_mps(model):
+    return tensor_networks.from_mps(tensor_networks.to_mps(model, model.num_vars // 2))
 
 
 def through_cores(model):
@@ -214,28 +225,20 @@ QUERIES = {  # the kinds that have each
     "step of POGO": (gradient_step, "unitary"),
     "step with missing values": (masked_step, "squared"),
 }
-OF_MODELS = {
-    "log Z": (partition, "squared"),
-    "to_unitary": (converted(SquaredCircuit.to_unitary), "squared"),
-    "to canonical cores and back": (converted(through_cores), "squared"),
-    "save and load": (saved, "monotonic", "squared"),
+CONVERSIONS = {
+    "to_unitary": (SquaredCircuit.to_unitary, "squared tree", "squared chain"),
+    "to canonical cores and back": (through_cores, "squared tree"),
+    "to a mixed canonical MPS and back": (through_mps, "squared chain"),
+    "save and load": (_saved, "monotonic tree", "squared chain", "unitary tree"),
 }
+# cirkit takes long over these. Those of a unitary circuit run the code of a squared one, which has every column.
+FEW_COLUMNS = re.compile(
+    "unitary chain|unitary tree, marginal, one|squared .*, conditional|monotonic chain, samples$"
+)
 
 
-def _tensorized(race, kind, is_chain, has_rows, conditions):
-    return race(Case(kind, is_chain, conditions, has_rows))
-
-
-def through_mps(conditions):
-    size = conditions.pick(5, 100, 1000)
-    model = SquaredCircuit(regions.chain(size), inputs.Categorical(2), 10, "kronecker")
-    x = model.sample(5)
-    ours = Contender(
-        lambda: tensor_networks.from_mps(tensor_networks.to_mps(model, size // 2)),
-        lambda mps: mps.log_prob(x),
-    )
-    matrices = torch.randn(size, 20, 10, dtype=torch.complex128)
-    return Race(ours, {}, lambda: model.log_prob(x), floor=lambda: [*map(torch.linalg.qr, matrices)])
+def _tensorized(race, kind, is_chain, conditions):
+    return race(Case(kind, is_chain, conditions))
 
 
 def continuous(query, conditions):
@@ -244,8 +247,7 @@ def continuous(query, conditions):
     x = model.sample(_batch(conditions))
     floor = torch.no_grad()(lambda: model.log_prob(x))
     if query == "samples":
-        ours = Contender(lambda: model.sample(len(x)), lambda x: bool(model.log_prob(x).isfinite().all()))
-        return Race(ours, {}, lambda: True, floor=floor)
+        return _draws(model, lambda: model.sample(len(x)), floor, states=[k / 20 - 0.975 for k in range(40)])
     return Race(Contender(floor), {}, lambda: torch.vmap(model.log_prob)(x), operations=8 * x.numel() * 90)
 
 
@@ -282,7 +284,7 @@ def constrained(kind, query, conditions):
     x = model.sample(_batch(conditions))
     masks = torch.rand(x.shape) < 0.5
     if query == "samples":
-        return _draws(model, lambda: model.sample(len(x)), lambda: circuit.sample(len(x)), values=2)
+        return _draws(model, lambda: model.sample(len(x)), lambda: circuit.sample(len(x)), states=range(2))
     ask = {
         "likelihood": torch.no_grad()(lambda own: own.log_prob(x)),
         "marginal, a mask for each row": torch.no_grad()(lambda own: own.log_prob(x, masks)),
@@ -306,19 +308,17 @@ def dependence_tree(conditions):
 
 
 def rows():
-    for name, kind in KINDS.items():
-        for shape in ("tree", "chain"):
-            for table, columns in ((QUERIES, tuple(COLUMNS)), (OF_MODELS, WITHOUT_ROWS)):
-                for query, (race, *kinds) in table.items():
-                    if name in kinds:
-                        made = partial(_tensorized, race, kind, shape == "chain", table is QUERIES)
-                        is_long = (name, shape, race) == (
-                            "monotonic",
-                            "chain",
-                            samples,
-                        )  # cirkit takes seconds
-                        yield Row(f"{name} {shape}", query, made, ("Tiny", "Usual") if is_long else columns)
-    yield Row("squared chain", "to a mixed canonical MPS and back", through_mps, tuple(SIZES))
+    for (name, kind), shape in itertools.product(KINDS.items(), ("tree", "chain")):
+        subject, is_chain = f"{name} {shape}", shape == "chain"
+        for query, (race, *kinds) in QUERIES.items():
+            columns = ("Tiny", "Usual") if FEW_COLUMNS.match(f"{subject}, {query}") else tuple(COLUMNS)
+            if name in kinds:
+                yield Row(subject, query, partial(_tensorized, race, kind, is_chain), columns)
+        if kind is SquaredCircuit:
+            yield Row(subject, "log Z", partial(partition, is_chain), WITHOUT_ROWS)
+        for query, (convert, *subjects) in CONVERSIONS.items():
+            if subject in subjects:
+                yield Row(subject, query, partial(converted, convert, kind, is_chain), tuple(SIZES))
     for query in ("likelihood", "samples"):
         yield Row("squared, continuous", query, partial(continuous, query), (*SIZES, "New lengths"))
     for query in ("likelihood", "marginal, a mask for each row", "log Z"):
