@@ -154,6 +154,12 @@ def bigrams(follows):
     return Autoregressive(lambda tokens, state: (follows[tokens], state), (torch.zeros(1),), 2, 3)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_rounding_error_beside_a_one_is_not_the_token(dtype):
+    d, rows = bigrams(torch.tensor([[0.0, -5.0]] * 2)), torch.tensor([[1, 1e-12]] * 3, dtype=dtype)
+    assert d.log_prob(rows) == d.log_prob([0, 0, 0], sparse=True)
+
+
 def test_forbidden_tokens_and_dead_ends():
     d = bigrams(torch.tensor([[0.0, 0.0], [-inf, -inf]]))
     for found in (d.beam_topk(4), d.sample_without_replacement(4)):
@@ -175,6 +181,7 @@ def test_forbidden_tokens_and_dead_ends():
         (lambda: make().sample(10**12), "needs about"),
         (lambda: make().log_prob(torch.ones(3, 3)), "one 1 in each row"),
         (lambda: make().log_prob(torch.tensor([[1, 1, -1]] * 3)), "one 1 in each row"),
+        (lambda: make().log_prob(torch.tensor([[0.5, 0.5, 0]] * 3)), "one 1 in each row"),
         (lambda: make().log_prob([0, 1, 3], sparse=True), "between 0 and 2"),
         (lambda: Autoregressive(Recurrent(), torch.zeros(2, 4), 3, 3), "initial_state must be a tuple"),
         (lambda: bigrams(torch.zeros(2, 5)).sample(), r"logits of shape \(1, 1, 2\)"),

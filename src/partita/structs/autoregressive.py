@@ -76,19 +76,23 @@ class Autoregressive(Distribution):
         checks.ends_with("value", tokens, self.n_length)
         shape = checks.batch_shape(initial_state=self.batch_shape, value=tokens.shape[:-1])
         tokens = tokens.expand(*shape, -1).reshape(prod(shape), self.n_length)
-        is_absent = (tokens == _EMPTY).all(1, keepdim=True) & (not sparse)
-        unread = is_absent
+        if self.end_class is None and checks.is_known_within(tokens, 0, self.n_classes - 1):
+            return self._gains(tokens).sum(1).view(shape)
+        unread = is_absent = (tokens == _EMPTY).all(1, keepdim=True) & (not sparse)
         if self.end_class is not None:
             is_end = tokens == self.end_class
             unread = unread | (is_end.cumsum(1) > is_end.long())
         tokens = tokens.masked_fill(unread, self.end_class or 0)
         if not sparse:
             tokens = checks.unless(tokens < 0, tokens, "value must have one 1 in each row, and 0s")
-        tokens = checks.within("value", tokens, 0, self.n_classes)
-        decoder = self._decoder(prod(shape) // max(self.batch_shape[0], 1))
-        scores = self._scores(decoder.read(torch.cat([decoder.tokens, tokens[:, :-1]], 1)))
-        gains = scores.gather(2, tokens[..., None])[..., 0].masked_fill(unread, 0)
+        gains = self._gains(checks.within("value", tokens, 0, self.n_classes)).masked_fill(unread, 0)
         return gains.masked_fill(is_absent, -inf).sum(1).view(shape)
+
+    def _gains(self, tokens: Tensor) -> Tensor:
+        """Each token's score, for rows that repeat the batch."""
+        decoder = self._decoder(len(tokens) // max(self.batch_shape[0], 1))
+        scores = self._scores(decoder.read(torch.cat([decoder.tokens, tokens[:, :-1]], 1)))
+        return scores.gather(2, tokens.unsqueeze(2)).squeeze(2)
 
     @torch.no_grad()
     def sample(
@@ -158,10 +162,10 @@ class Autoregressive(Distribution):
         if not isinstance(rows, Tensor):
             raise ValueError(f"value must be a tensor, got {type(rows).__name__}")
         checks.ends_with("value (without sparse=True)", rows, *self.event_shape)
-        rows = rows.detach().float()
-        top, total = rows.amax(-1), rows.sum(-1)
-        is_one_or_none = (rows.amin(-1) >= 0) & (total == top) & ((top == 0) | (top == 1))
-        return torch.where(is_one_or_none, compact.chosen(rows), _INVALID)
+        rows = rows.detach()
+        tokens = compact.chosen(rows)
+        has_nothing_else = (rows.amin(-1) >= 0) & (rows.sum(-1) == (tokens >= 0))
+        return torch.where(has_nothing_else, tokens, _INVALID)
 
 
 class _Intractable(ValueError, AttributeError):

@@ -24,16 +24,14 @@ def live_pairs(lengths: Tensor, size: int, device: torch.device) -> Tensor:
 
 def chosen(marks: Tensor) -> Tensor:
     """The position of the one 1 along the last dimension, or -1 if there is none."""
-    size = marks.shape[-1]
     if checks.is_eager(marks) and marks.is_cpu and marks.dtype != torch.bfloat16:
         # A list of the ones is quickest, but no graph could know its length.
-        rows, columns = np.divmod((marks.numpy(force=True) > 0).ravel().nonzero()[0], size)
+        rows, columns = np.divmod((marks.numpy(force=True) == 1).ravel().nonzero()[0], marks.shape[-1])
         positions = np.full(marks.shape[:-1], -1, np.int64)
         positions.put(rows, columns)
         return torch.from_numpy(positions)
-    dtype = marks.dtype if size <= 1 << 24 else torch.float64
-    numbers = (marks * torch.arange(1, size + 1, dtype=dtype, device=marks.device)).sum(-1)
-    return torch.where(numbers > 0, numbers.clamp(max=size) - 1, -1).long()
+    found, position = marks.max(-1)
+    return torch.where(found == 1, position, -1)
 
 
 def choices(name: str, values: Any, present: Tensor, size: int) -> Tensor:
