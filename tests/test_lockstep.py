@@ -104,5 +104,36 @@ def test_labels_edited_before_backward_are_noticed():
         value.backward()
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("between", ["nothing", "the same model", "another query"])
+def test_backward_uses_the_charts_once_if_they_are_still_there(monkeypatch, threads, between):
+    reused, attempt = [], lockstep._attempt
+
+    def spy(*arguments, is_swept):
+        reused.append(is_swept)
+        return attempt(*arguments, is_swept)
+
+    def gradients():
+        value = log_partition(*scores)
+        if between == "the same model":
+            log_partition(*[2 * score for score in scores])
+        elif between == "another query":
+            log_partition(*[score.detach() for score in scores])
+        return [torch.autograd.grad(value, scores, w, retain_graph=True) for w in (weights, weights.flip(0))]
+
+    scores, weights = [score.requires_grad_() for score in chain()], torch.randn(len(LENGTHS)).double()
+    monkeypatch.setattr(lockstep, "_attempt", spy)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    found = gradients()
+    assert reused[-2:] == [between == "nothing", False]
+    with partita.use_backend("portable"):
+        close(found, gradients())
+
+
+def test_a_vectorized_jacobian():
+    scores, jacobian = tuple(chain()), torch.autograd.functional.jacobian
+    close(jacobian(log_partition, scores, vectorize=True), jacobian(log_partition, scores))
+
+
 def test_second_derivatives():
     assert torch.autograd.gradgradcheck(log_partition, [s.requires_grad_() for s in chain()], fast_mode=True)

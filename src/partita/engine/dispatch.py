@@ -34,9 +34,9 @@ def run(request: Request, strict: bool, choice: str) -> Results:
     return results
 
 
-def in_lockstep(request: Request, seeds: Tensor | None = None) -> Results | None:
+def in_lockstep(request: Request, seeds: Tensor | None = None, value: Tensor | None = None) -> Results | None:
     """None if the program or some item needs the ordinary kernels."""
-    return _kernels("cpu.lockstep")(request, seeds)
+    return _kernels("cpu.lockstep")(request, seeds, value)
 
 
 @cache

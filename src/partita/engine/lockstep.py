@@ -19,6 +19,7 @@ LARGEST_PACK, _FEWEST_ITEMS = 48, 3
 # The entries of a matrix that is worth it, where an item's step multiplies one vector by it, and where many.
 _LARGE_FOR_ONE, _LARGE_FOR_MANY = 1 << 15, 1 << 18
 MEMBERS, ROW = Symbol("items in the pack", Role.ITEM), Symbol("row of the shared arrays", Role.ITEM)
+IS_SWEPT = Symbol("whether the chart is already full", Role.ITEM)
 SEEDS = Table("flows of the roots", (), is_input=True)
 MEMBER = Variable("member", Role.VARIABLE, as_index(0), MEMBERS, -2)
 
@@ -52,7 +53,7 @@ def _is_shared(scores: Tensor) -> bool:
 def in_lockstep(program: Program) -> Program:
     """Tables, inputs and index arrays gain a first subscript for the item, which is 0 in the shared `matrices`.
 
-    The program takes one more input, `SEEDS`, and two more integers, which the pack's first item brings.
+    The program takes one more input, `SEEDS`, and three more integers, which the pack's first item brings.
     """
     ranges = {spec.name: (spec.start, spec.stop - 1) for spec in program.integers}
     shared = {program.inputs[position] for position in program.matrices}
@@ -91,7 +92,7 @@ def in_lockstep(program: Program) -> Program:
 
     items = {Symbol(name, Role.ITEM): Lookup(name, (MEMBER,)) for name in ranges}
     body = tuple(rewrite(program.body, dict(items), []))
-    counts = (Integers(symbol.name, (), as_index(0), as_index(1 << 16)) for symbol in (MEMBERS, ROW))
+    counts = (Integers(s.name, (), as_index(0), as_index(1 << 16)) for s in (MEMBERS, ROW, IS_SWEPT))
     inputs, integers = (*program.inputs, SEEDS), (*program.integers, *counts)
     root = widen(program.root, MEMBER)
     return replace(

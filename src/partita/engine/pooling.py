@@ -1,7 +1,8 @@
 """Takes the gradient of log Z in a large matrix that the items share, without a copy of it for each item.
 
 Elsewhere the gradient comes with the value, item by item, since no one knows yet how the loss will weigh them.
-Here `backward` runs the program again, when the weights are known, and the kernels sum over the items.
+Here the sweep down waits for `backward`, when the weights are known, and the kernels sum over the items. The sweep
+up is repeated only if its charts have been overwritten by then.
 """
 
 import math
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from partita import backends, modes
 from partita.checks import is_eager
+from partita.dense.recomputed import is_plain_backward
 from partita.engine import dispatch, lockstep
 from partita.engine.program import Program
 from partita.engine.request import Request
@@ -55,25 +57,26 @@ class _Pooled(torch.autograd.Function):
     ) -> Tensor:
         ctx.value, ctx.request, ctx.backend = value, request, backends.backend.get()
         ctx.save_for_backward(*scores, *others)
-        return value(scores).clone()
+        ctx.result = value(scores)
+        return ctx.result.clone()  # type: ignore[no-any-return]
 
     @staticmethod
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
         with backends.use_backend(ctx.backend):
             needed = ctx.needs_input_grad[3:]
             scores = ctx.saved_tensors[: len(needed)]
-            gradients = _pooled(ctx.request(scores, needed), scores, weights)
+            gradients = _pooled(ctx.request(scores, needed), scores, weights, ctx.result)
             return None, None, None, *(gradients or _item_by_item(ctx.value, scores, needed, weights))
 
 
-def _pooled(request: Request, scores: Scores, weights: Tensor) -> list[Tensor | None] | None:
-    if torch.is_grad_enabled() or not is_eager(weights):
+def _pooled(request: Request, scores: Scores, weights: Tensor, result: Tensor) -> list[Tensor | None] | None:
+    if not is_plain_backward(weights):
         return None
     largest = weights.abs().max().item() or 1.0  # the kernels have room for flows of about 1
     if not math.isfinite(largest):  # it must spoil only its own item
         return None
     request.check()
-    results = dispatch.in_lockstep(request, (weights / largest).flatten().to(scores[0].dtype))
+    results = dispatch.in_lockstep(request, (weights / largest).flatten().to(scores[0].dtype), result)
     if results is None:
         return None
     gradients: list[Tensor | None] = []

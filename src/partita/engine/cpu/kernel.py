@@ -92,16 +92,26 @@ class Kernel:
             self.inputs[table].append(tensor(table.shape, self.stored))
 
     def emit(self) -> None:
-        own = Pointer.at(self.scratch, I64).part(self.next_thread.increment(), self.scratch_bytes >> 3)
+        scratch, products = self._workspace(self.next_thread.increment())
+        for turn in self._turns():
+            self._run((self.queue + turn).load(), scratch, products)
+
+    def _workspace(self, slot: Value) -> tuple[Pointer, dict[Group, ScaledProduct]]:
+        """Lays out one part of the scratch memory: the products' buffers, and then room for the tables."""
+        own = Pointer.at(self.scratch, I64).part(slot, self.scratch_bytes >> 3)
         scratch, products = own.limited(self.chart_bytes >> 3).view(F32 if self.variant.narrow else F64), {}
         self.spare = own + (self.chart_bytes >> 3)
         for group in self.variant.products:
             products[group] = kind_of(group)(group, Site(self.dimensions, {}), scratch)
             scratch = products[group].end
+        return scratch, products
+
+    def _turns(self) -> Iterator[Value]:
+        """Loops over the places in the queue that this thread takes."""
         with ir.denormals_flushed() if ARITHMETICS[self.operation].flushes_denormals else nullcontext():
             turn = Local(self.next_item.increment())
             for _ in ir.repeat(lambda: turn.get() < self.queued):
-                self._run((self.queue + turn.get()).load(), scratch, products)
+                yield turn.get()
                 turn.set(self.next_item.increment())
 
     def _run(self, item: Value, scratch: Pointer, products: dict[Group, ScaledProduct]) -> None:

@@ -21,7 +21,7 @@ from partita.engine.kernels.flows import NARROW_DEGREE
 from partita.engine.kernels.tensors import with_adjacent_rows
 from partita.engine.request import Array, Request, Results, Status
 
-_scratch = pages.Workspace()
+workspace = pages.Workspace()
 
 
 def run(request: Request) -> Results:
@@ -61,6 +61,7 @@ def launch(
     threads: int,
     sizes: Sizes,
     kernel: type[Kernel] = Kernel,
+    scratch: Tensor | None = None,
 ) -> None:
     if not len(queue):
         return
@@ -69,7 +70,8 @@ def launch(
     if threads > 1:
         item_bytes = chart + request.tensors[0].nbytes // request.items
         threads = useful_threads(threads, len(queue), item_bytes * count)
-    scratch = _scratch.take(threads * per_thread)
+    if scratch is None:
+        scratch = workspace.take(threads * per_thread)
 
     fields = [0, 0, _address(queue), len(queue), scratch.data_ptr(), per_thread, chart]
     fields += request.items, count, _address(results.status), results.value.data_ptr()
