@@ -6,7 +6,7 @@ import torch
 from suite.oracle import close
 from torch.autograd.functional import jacobian
 
-from partita import FactoredChainCRF, LinearChainCRF
+from partita import FactoredChainCRF, LinearChain, LinearChainCRF
 from partita.engine import dispatch
 
 
@@ -59,6 +59,22 @@ def test_the_best_score_comes_with_the_best_structure(monkeypatch, name, query):
     assert d.expand((2, *d.batch_shape)).max.shape == (2, *d.batch_shape)
     monkeypatch.setattr(dispatch, "run", None)
     close(d.max, expected)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_best_score_is_not_that_of_scores_since_edited(mode):
+    with mode():
+        edges = torch.zeros(2, 3, 3)
+        d = LinearChainCRF(edges)
+        d.decode()
+        edges += 1
+        assert d.max == 2
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_structure_in_a_half_type_has_the_same_labels(dtype):
+    labels = torch.tensor([[48, 47, 45, 2]])
+    assert LinearChain.from_parts(LinearChain.to_parts(labels, 49).to(dtype))[0].equal(labels)
 
 
 def test_a_mask_may_be_edited_once_it_has_been_given():

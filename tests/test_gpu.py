@@ -115,7 +115,9 @@ def test_a_kernel_checks_the_integers_that_it_reads(tag):
     d = partita.FactoredChainCRF(torch.randn(2, 4, 3), torch.randn(3, 3))
     tags = torch.tensor([[0, 1, 2, 0], [0, 1, 2, 0]])
     problem = Problem(factored_chain._SCORE, (2,), d._problem.scores, [*d._problem.integers, tags])
-    request = Request(problem.program, Operation.LOG_PARTITION, problem._tensors(), 1, [True] * 4)
+    request = Request(
+        problem.program, Operation.LOG_PARTITION, problem._request().flat_tensors, 1, [True] * 4
+    )
     request.check()
     tags[1, 2] = tag
     assert gpu.run(request).status.tolist() == [Status.DONE, Status.BAD_INDEX]

@@ -15,7 +15,6 @@ from partita import checks
 from partita.checks import is_eager
 from partita.devices import moved, waits_once
 from partita.engine import Problem, evaluation
-from partita.engine.constants import are_constant
 from partita.semirings import GumbelCRFSemiring, GumbelSoftmaxSemiring, Semiring
 from partita.semirings.base import instance
 
@@ -242,8 +241,8 @@ class StructuredDistribution(Distribution):
     def _max(self) -> Tensor:
         """The sweep that found the best structure has it already, unless it needs a gradient."""
         for problem in (self._problem, self._structures):
-            if problem.found_scores is not None and are_constant(*problem.scores):
-                return problem.found_scores[0].to(self._dtype, copy=True)
+            if (score := problem.known_best_score()) is not None:
+                return score.to(self._dtype, copy=True)
         return self.kmax(1)[0]
 
     def _marginals(self) -> Tensor:

@@ -15,9 +15,7 @@ outside_transforms = torch._C._DisableFuncTorch
 is_jit_tracing = torch._C._is_tracing
 dispatch_modes = torch._C._len_torch_dispatch_stack  # how many are active
 below_autograd = torch._C._AutoDispatchBelowAutograd
-keeps_graph = (
-    torch._C._autograd._get_current_graph_task_keep_graph
-)  # whether this backward pass may be repeated
+keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph  # in this backward pass
 
 
 def is_forward_mode() -> bool:

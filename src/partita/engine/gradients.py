@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from partita import modes
-from partita.checks import is_eager
+from partita.dense.recomputed import is_plain_backward
 from partita.engine import portable
 from partita.engine.layout import aligned
 from partita.engine.program import PROGRAMS
@@ -86,8 +86,7 @@ def _slopes_in_extras(call: Call, tensors: Sequence[Tensor], value: Tensor) -> S
 
 def _through_value(call: Call, slopes: Gradients, cotangent: Tensor, needed: Sequence[bool]) -> Gradients:
     """A slope that no one else has seen, or will, is scaled where it lies: fresh memory costs more than that."""
-    is_plain = is_eager(cotangent) and not modes.is_batched_gradient(cotangent)
-    in_place = is_plain and not (torch.is_grad_enabled() or any(call.wanted) or modes.keeps_graph())
+    in_place = is_plain_backward(cotangent) and not (any(call.wanted) or modes.keeps_graph())
     gradients: Gradients = [None] * len(slopes)
     for position, slope in enumerate(slopes):
         if slope is not None and needed[position]:
@@ -110,10 +109,8 @@ def _through_arrays(
         return _through_marginals(call, tensors, cotangents, wanted)
     if call.operation is Operation.RESTRICTED:
         first, *rest, marks = tensors
-        return [
-            *_through_marginals(call, [first.masked_fill(marks == 0, -inf), *rest], cotangents, wanted),
-            None,
-        ]
+        restricted = [first.masked_fill(marks == 0, -inf), *rest]
+        return [*_through_marginals(call, restricted, cotangents, wanted), None]
     return _pulled_back(call, tensors, cotangents)
 
 

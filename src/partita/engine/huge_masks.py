@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from partita.engine.layout import aligned
 from partita.engine.request import Operation, Request, Results, Status
 
 _ORDINARY = 2.0**20  # a score beyond this is a candidate for the mask
@@ -31,7 +32,7 @@ class Reduction:
         """Any other huge score becomes NaN, which spoils the item only if the program reads it."""
         reduced = torch.where(scores.isfinite() & (scores.abs() > _ORDINARY), nan, scores)
         for mask, smaller in zip(self.masks, self.smaller.to(scores.dtype), strict=True):
-            shifted = scores - scores.detach() + smaller.view(-1, *[1] * (scores.dim() - 1))
+            shifted = scores - scores.detach() + aligned(smaller, scores)
             reduced = torch.where(scores == mask, shifted, reduced)
         return reduced
 

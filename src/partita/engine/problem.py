@@ -12,7 +12,8 @@ from torch import Tensor
 from partita import checks, devices, modes
 from partita.backends import backend
 from partita.engine import autograd, exact, huge_masks, pooling, portable
-from partita.engine.layout import flat
+from partita.engine.constants import are_constant
+from partita.engine.layout import aligned, flat
 from partita.engine.program import Program
 from partita.engine.request import SWAMPING, Operation, Request
 from partita.semirings import (
@@ -60,6 +61,7 @@ class Problem:
     """
 
     found_scores: Tensor | None = None  # those of the derivations that `best` last gave, without a gradient
+    _found_at: list[int] | None = None  # the `_versions` of the inputs then
 
     def __init__(
         self,
@@ -110,11 +112,8 @@ class Problem:
 
     def _is_possible(self) -> Tensor:
         """Whether each item has a derivation, however far below float64's range its score is."""
-        return (
-            self.with_scores([scores.detach() * 2.0**-1000 for scores in self.scores])
-            .log_partition()
-            .isfinite()
-        )
+        shrunk = [scores.detach() * 2.0**-1000 for scores in self.scores]
+        return self.with_scores(shrunk).log_partition().isfinite()
 
     def _share_with_smaller_masks(
         self, part: Callable[[Problem], Tensor], share: Tensor, swamped: Tensor
@@ -160,7 +159,20 @@ class Problem:
         """The uses of each part by the `count` best derivations. Past the last derivation they are zero."""
         scores, uses = self._run("best", count=count, array=True, strict=True)
         self.found_scores = scores if checks.is_eager(scores) else None
+        self._found_at = None if self.found_scores is None else self._versions()
         return uses
+
+    def known_best_score(self) -> Tensor | None:
+        """The one that `best` found, unless it needs a gradient or an input may have been edited since."""
+        if self.found_scores is None or self._found_at is None or not are_constant(*self.scores):
+            return None
+        return self.found_scores[0] if self._found_at == self._versions() else None
+
+    def _versions(self) -> list[int] | None:
+        """How often each input has been edited in place. Torch does not count that for inference tensors."""
+        if any(scores.is_inference() for scores in self.scores):
+            return None
+        return [scores._version for scores in self.scores]
 
     def sample(self, count: int, generator: torch.Generator | None = None) -> Tensor:
         seeds = self._seeds(generator).view(self.batch)
@@ -245,10 +257,7 @@ class Problem:
         for reduction in huge_masks.reductions(scores, request.degree) if pending.any() else ():
             reduced = [reduction.apply(tensor) for tensor in request.scores]
             good = pending & ~batched(reduced).log_partition().flatten().isnan()
-            scores = [
-                torch.where(good.view(-1, *[1] * (old.dim() - 1)), new, old)
-                for new, old in zip(reduced, scores, strict=True)
-            ]
+            scores = [new.where(aligned(good, old), old) for new, old in zip(reduced, scores, strict=True)]
             if not (pending := pending & ~good).any():
                 break
         return batched(scores)
@@ -261,7 +270,8 @@ class Problem:
 
     def _request(self) -> Request:
         """The checked tensors, as for the plain value."""
-        request = Request(self.program, Operation.SIGNED, self._tensors(), 1, [False] * len(self.scores))
+        tensors, wanted = [*self.scores, *self.integers], [False] * len(self.scores)
+        request = Request(self.program, Operation.SIGNED, tensors, 1, wanted, self.batch)
         request.check()
         return request
 
@@ -279,12 +289,6 @@ class Problem:
         wanted = [1] * array + [0] * (len(self.scores) - array)
         tensors = [*self.scores, *self.integers, *extras]
         return run(tensors, self.program.key, operation, self.batch, count, wanted, strict)
-
-    def _tensors(self) -> list[Tensor]:
-        integers = zip(self.program.integers, self.integers, strict=True)
-        return self._like_inputs(self.scores) + [
-            self._flat(tensor, len(spec.shape)) for spec, tensor in integers
-        ]
 
     def _like_inputs(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         return [

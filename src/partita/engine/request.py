@@ -116,6 +116,7 @@ class Request:
         self.items = prod(self.batch)
         self.strides: Sequence[Shape | None] = [None] * len(tensors)  # the layout's, once it is known
         self._flat = tensors if batch is None else None
+        self._fetched: dict[str, tuple[Tensor, int]] = {}  # the integers on the host, and their own ranks
         self._host: HostScope | None = None
         self._index_arrays: dict[str, Tensor] | None = None
 

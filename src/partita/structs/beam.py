@@ -37,9 +37,8 @@ class Beam:
                 break
         require_sequences(totals[:, 0])
         tokens = decoder.padded(_traced(history), length).masked_fill(totals[..., None] == -inf, -1)
-        return pad(
-            tokens.transpose(0, 1), (0, 0, 0, 0, 0, self.width - totals.shape[1]), value=-1
-        ), scores.dtype
+        missing = self.width - totals.shape[1]
+        return pad(tokens.transpose(0, 1), (0, 0, 0, 0, 0, missing), value=-1), scores.dtype
 
     def _extend(self, scores: Tensor, totals: Tensor, keys: Tensor) -> tuple[Tensor, ...]:
         """From `scores[item, prefix, token]`, the best continuations: their prefixes, tokens, totals and keys."""

@@ -86,9 +86,8 @@ class CTC(StructuredDistribution):
             present = compact.live(self.target_lengths, targets.shape[-1], targets.device)
             targets, is_blank = torch.where(present, targets, self.blank), is_blank & present
         message = f"targets must not hold the blank, {self.blank}: if it pads them, pass target_lengths"
-        return checks.unless(
-            is_blank, checks.within("targets", targets, 0, self.log_probs.shape[-1]), message
-        )
+        labels = checks.within("targets", targets, 0, self.log_probs.shape[-1])
+        return checks.unless(is_blank, labels, message)
 
     @property
     def targets(self) -> Tensor:

@@ -139,9 +139,8 @@ class FactoredChainCRF(Constrainable):
     def _evaluate(self, semiring: Semiring) -> Tensor:
         """A missing `start` or `end` is held as zeros, which only a semiring of logs would take for one."""
         program = self._constrained(_program("factored_chain", _Chain.all_sequences, *self._has_ends))
-        return Problem(program, self.batch_shape, self._problem.scores, self._problem.integers).evaluate(
-            semiring
-        )
+        problem = Problem(program, self.batch_shape, self._problem.scores, self._problem.integers)
+        return problem.evaluate(semiring)
 
     def _compact(self, structure: Tensor) -> Tensor:
         return compact.chosen(structure)

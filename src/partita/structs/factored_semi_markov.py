@@ -121,9 +121,8 @@ class FactoredSemiMarkovCRF(Constrainable):
         is_last = (labels != -1) & compact.live(self.lengths, size, self._device)
         label = compact.choices("labels", labels, is_last, count)
         first, extra = segmentations.segments(is_last, self.lengths, longest)
-        return compact.marked(
-            (first * longest + extra) * count + label, is_last, self.event_shape, self._dtype
-        )
+        places = (first * longest + extra) * count + label
+        return compact.marked(places, is_last, self.event_shape, self._dtype)
 
     def _compact(self, structure: Tensor) -> Tensor:
         count, segments = self.event_shape[-1], compact.chosen(structure.flatten(-2))

@@ -73,15 +73,12 @@ class SemiMarkovCRF(Constrainable, StructDistribution):
         labels = moved(checks.integers("labels", labels), self._device)
         checks.ends_with("labels", labels, size + 1)
         checks.batch_shape(scores=self.batch_shape, labels=labels.shape[:-1])
-        is_end = pad(
-            (labels[..., 1:] != -1) & compact.live(self.lengths - 1, size, self._device), (1, 0), value=True
-        )
-        labels = compact.choices("labels", labels, is_end, count)
-        first, extra = segmentations.segments(is_end[..., 1:], self.lengths - 1, durations - 1)
-        places = ((first * durations + extra + 1) * count + labels[..., 1:]) * count + labels.gather(
-            -1, first
-        )
-        return compact.marked(places, is_end[..., 1:], self.event_shape, self._dtype)
+        is_last = (labels[..., 1:] != -1) & compact.live(self.lengths - 1, size, self._device)
+        labels = compact.choices("labels", labels, pad(is_last, (1, 0), value=True), count)
+        first, extra = segmentations.segments(is_last, self.lengths - 1, durations - 1)
+        pairs = labels[..., 1:] * count + labels.gather(-1, first)
+        places = (first * durations + extra + 1) * count**2 + pairs
+        return compact.marked(places, is_last, self.event_shape, self._dtype)
 
     def _compact(self, structure: Tensor) -> Tensor:
         count, edges = self.event_shape[-1], compact.chosen(structure.flatten(-3))

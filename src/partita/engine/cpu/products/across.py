@@ -59,9 +59,8 @@ class LanesAcross(ScaledProduct):
             product = Product(self._rests, lambda k, i: self._entry(i, k), self._ratios, self._element)
             product.emit_one_vector_wide(self._columns.used, self._rows.used)
             for term in site.each(self._columns.axes):
-                rest, own = (
-                    b(self._columns.place(term), 0).load(self._width) for b in (self._rests, self._shares)
-                )
+                column = self._columns.place(term)
+                rest, own = (buffer(column, 0).load(self._width) for buffer in (self._rests, self._shares))
                 chart.add_adjoint(term, self._vector, (rest * own,))
             with when(chart.arrays[self._matrix.table][1]):
                 self._add_outer_products()
@@ -83,9 +82,8 @@ class LanesAcross(ScaledProduct):
         for site in step.each(self._across, _lanes(self._vector, self._across), self._width):
             self._extents = self._lane_extents(chart, site.each(self._columns.axes), self._vector, check)
             for term in site.each(self._columns.axes):
-                self._shares(self._columns.place(term), 0).store(
-                    share(chart, term, self._vector, self._extents[0])
-                )
+                own = share(chart, term, self._vector, self._extents[0])
+                self._shares(self._columns.place(term), 0).store(own)
             yield site
 
     def _add_outer_products(self) -> None:

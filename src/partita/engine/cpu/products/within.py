@@ -61,9 +61,8 @@ class LanesWithin(ScaledProduct):
         for count, members in self._blocks(step):
             for site in members():
                 top, _ = self._extent(chart, site, self._vector, check=False)
-                self._scale(
-                    chart, site, self._vector, top, self._vectors, self._held.get() + site.value(_SLOT)
-                )
+                slot = self._held.get() + site.value(_SLOT)
+                self._scale(chart, site, self._vector, top, self._vectors, slot)
                 yield from self._rows.each(site)
             self._pass_on(chart, count, members)
             with when(chart.arrays[self._matrix.table][1]):
