@@ -136,6 +136,8 @@ def test_a_file_cut_after_any_line_is_refused(tmp_path, name):
         (CNF + "w 1 1/0", "not a number"),
         (CNF + "w 1 0_1", "not a number"),
         (CNF + "w 1 1e-9999999/2", "fits in a float64"),
+        (CNF + "c weights \N{MINUS SIGN}1" + " 1" * 7, "not a number"),
+        (CNF + "c weights nan" + " 1" * 7, "not a number"),
         (CNF + "w 1 3", "Cachet"),
         (CNF + "w 1 0.5\nw 1 0.4", "line 5: literal 1 already has another weight"),
         (CNF + "c weights 1 2 3", "expected 8 weights, got 3"),

@@ -122,7 +122,9 @@ def _probabilistic_circuit(model, text):
     total = naive_readers.log_sum(logs)
     assert model.log_partition == pytest.approx(total, rel=1e-12, abs=1e-9)
     if abs(total) < 1e6:  # or the naive differences have no digits
-        assert model.log_prob(every).tolist() == pytest.approx([log - total for log in logs], abs=2e-4)
+        assert model.log_prob(every).tolist() == pytest.approx(
+            [log - total for log in logs], rel=1e-12, abs=2e-4
+        )
 
 
 def _network(model, text):

@@ -9,8 +9,9 @@ import re
 from fractions import Fraction
 from functools import cache
 
-_HEADER = r"(^p\s+w?cnf|nnf|psdd|sdd|vtree|jpc)((\s+[0-9]+)*)$"
-_VARIABLE = r"(?i)variable\b([^{}]*)\{\s*type\s+discrete\s*\[([^]]*)\]\s*\{([^}]*)"
+_HEADER = r"(^p\s+w?cnf|nnf|psdd|sdd|vtree|jpc)((\s+[0-9]{1,18})*)$"
+_IGNORED = r'(?si)("[^"\n]*")|//[^\n]*|/\*.*?(\*/|\Z)|(?<=[;{}])\s*property\s+(?![\s,}])([^";\n]|"[^"]*")*;'
+_VARIABLE = r"(?i)variable\b([^{}]*)\{\s*type\s+discrete\s*\[([^]]*)\]\s*\{((?:\"[^\"]*\"|[^}])*)"
 
 
 def number(word):
@@ -21,18 +22,20 @@ def number(word):
 def document(text):
     """The header's word and numbers, and the fields of each later line that is no comment."""
     lines, kind, sizes = [line.strip() for line in text.split("\n") if line.strip()], None, []
-    for at, line in reversed([*enumerate(lines)]):
+    for at, line in reversed(
+        [*enumerate(itertools.takewhile(lambda line: not _is_data(line.split()), lines))]
+    ):
         if not re.match(r"c|C\s", line) and (header := re.search(_HEADER, line.lower())):
             kind, sizes, lines = header[1].split()[-1], [*map(int, header[2].split())], lines[at + 1 :]
             break
     rows = [line.lower().split() for line in lines if line[0] != "c"]
-    rows = [row for row in rows if row[0] != "c" or (kind == "jpc" and _is_data(row))]
+    rows = [row for row in rows if row[0] != "c" or (kind == "jpc" and _is_data(row[1:2] * 2))]
     rows = rows if kind else [*itertools.dropwhile(lambda row: not _is_data(row), rows)]
     return kind, sizes, rows
 
 
 def _is_data(row):
-    return re.match(r"([a-z] |[-+]?[0-9]+ )[-+]?[0-9]+ ", " ".join(row) + " ")
+    return re.match(r"([abd-zABD-Z] |[-+]?[0-9]+ )[-+]?[0-9]+ ", " ".join(row) + " ")
 
 
 def circuit(kind, rows):
@@ -138,8 +141,8 @@ def log_sum(logs):
 
 def bif(text):
     """Each variable's states, and each table as its variables and a dictionary from their states."""
-    text = re.sub(r'(?s)("[^"\n]*")|//[^\n]*|/\*.*?(\*/|\Z)', lambda match: match[1] or " ", text)
-    text = re.sub(r'(?i)(?<=[;{}])\s*property\s+(?![\s,}])([^";\n]|"[^"]*")*;', " ", text)
+    for _ in range(2):  # a comment may stand before a property
+        text = re.sub(_IGNORED, lambda match: match[1] or " ", text)
     states, tables = {}, []
     for name, count, listed in re.findall(_VARIABLE, text):
         states[name.strip().strip('"')] = _names(listed, int(count))
@@ -166,7 +169,9 @@ def _names(text, most):
 
 
 def uai(text):
-    words = iter(re.sub("#.*", "", re.split(r"(?mi)^ *(?:markov|bayes)\b", text, maxsplit=1)[1]).split())
+    words = iter(
+        re.sub("#.*", "", re.split(r"(?mi)^ *(?:markov|bayes)(?=\s*[\d#])", text, maxsplit=1)[1]).split()
+    )
 
     def listed(kind):
         return [kind(next(words)) for _ in range(int(next(words)))]

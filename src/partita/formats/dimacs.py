@@ -16,7 +16,8 @@ from partita.formats.text import real
 
 _DIRECTIVE = re.compile(
     rb"^ *(?:(w(?= +[-+\d])|c +p +(?:weight|show))\b(.*)"
-    rb"|(c +(?:weights|ind)) +([-+.\d].*)"  # only with a number, since these may begin a real comment
+    # These may begin a real comment, so a number must follow, or what may be meant for one.
+    rb"|(c +(?:weights|ind)) +((?:[-+.\d\x80-\xff]|nan\b|inf\b).*)"
     rb"|c +t +(pw?mc)\b)",
     re.IGNORECASE | re.MULTILINE,
 )

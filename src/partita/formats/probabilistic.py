@@ -59,7 +59,8 @@ def read_jpc(document: Document) -> Circuit:
     factorials = np.array([lgamma(k + 1) for k in range(trials.max(initial=0) + 1)])
     log_weights = factorials[total] - factorials[hits] - factorials[total - hits]
     for times, log_chance in zip((total - hits, hits), _coins(binomials, 4), strict=True):
-        log_weights += times * np.where(times > 0, np.repeat(log_chance, trials + 1), 0)
+        with np.errstate(over="ignore"):  # to -inf
+            log_weights += times * np.where(times > 0, np.repeat(log_chance, trials + 1), 0)
     inputs = [
         _Inputs(tables, tables.count - 3, tables.log_weights(tables.rest(3))),
         _Inputs(binomials, trials + 1, log_weights),
