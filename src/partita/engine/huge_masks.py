@@ -19,6 +19,7 @@ from partita.engine.request import Operation, Request, Results, Status
 
 _ORDINARY = 2.0**20  # a score beyond this is a candidate for the mask
 _CANDIDATES = 5
+_CLEAR_GROWTH = 1e-3  # of a divergence, which rounding cannot explain
 
 
 @dataclass(frozen=True)
@@ -91,10 +92,8 @@ def rerun_swamped(request: Request, results: Results, run: Callable[[Request], R
     for reduction in reductions(scores + extras * is_kl, request.degree):
         better = attempt(reduction)
         good = pending & torch.from_numpy(better.status != Status.UNDEFINED.value).to(better.value.device)
-        if is_kl:  # one that grows with the mask is huge itself, and needs no more digits
-            good &= torch.isclose(
-                better.value, attempt(Reduction(reduction.masks, 2 * reduction.smaller)).value
-            )
+        if is_kl:
+            good &= _restore_divergences(better, reduction, attempt)
         elif operation not in (Operation.ENTROPY, Operation.COVARIANCE):
             better.value = reduction.restore(better.value)
         for old, new in zip((results.value, *results.arrays), (better.value, *better.arrays), strict=True):
@@ -105,6 +104,32 @@ def rerun_swamped(request: Request, results: Results, run: Callable[[Request], R
         pending &= ~good
         if not pending.any():
             return
+
+
+def _restore_divergences(
+    results: Results, reduction: Reduction, attempt: Callable[[Reduction], Results]
+) -> Tensor:
+    """A divergence and its gradient are linear in each mask, so doubling that one gives the slope.
+
+    It says for which items every slope is clearly zero or clearly not.
+    """
+    totals = _present(results)
+    reduced = [total.clone() for total in totals]
+    is_clear = torch.ones_like(results.value, dtype=torch.bool)
+    for level, mask in enumerate(reduction.masks):
+        smaller = reduction.smaller.clone()
+        smaller[level] *= 2
+        doubled = _present(attempt(Reduction(reduction.masks, smaller)))
+        grows = ~torch.isclose(reduced[0], doubled[0], atol=_CLEAR_GROWTH)
+        is_clear &= grows | torch.isclose(reduced[0], doubled[0])
+        steps = mask / reduction.smaller[level] - 1
+        for total, before, after in zip(totals, reduced, doubled, strict=True):
+            total += torch.where(aligned(grows, total), aligned(steps, total) * (after - before), 0)
+    return is_clear
+
+
+def _present(results: Results) -> list[Tensor]:
+    return [results.value, *(array for array in results.arrays if array is not None)]
 
 
 def _rows(tensor: Tensor, rows: Tensor) -> Tensor:
