@@ -243,3 +243,18 @@ def test_searches_in_small_graphs_with_ties_and_missing_arcs(multiroot, labelled
     close(d.kmax(40), torch.stack(best).T)
     for trees in model.build([scores[d.count >= 40]], None).topk(40).unbind(1):
         assert len(trees.unique(dim=0)) == 40
+
+
+@pytest.mark.parametrize("multiroot", [False, True])
+def test_the_second_derivative_of_the_total_weight(multiroot):
+    def total(weights):
+        return NonProjectiveDependencyCRF(weights, multiroot=multiroot).evaluate(StdSemiring)
+
+    def by_enumeration(weights):
+        trees = torch.tensor(all_heads(3, multiroot))
+        words = torch.arange(3)
+        return weights[torch.where(trees == 0, words, trees - 1), words].prod(1).sum()
+
+    weights, hessian = torch.rand(3, 3, dtype=torch.float64), torch.autograd.functional.hessian
+    weights[0, 1] = 0
+    close(hessian(total, weights, vectorize=multiroot), hessian(by_enumeration, weights))

@@ -21,6 +21,7 @@ from partita.engine.layout import aligned
 from partita.engine.program import PROGRAMS
 from partita.engine.request import Operation, Request
 from partita.engine.rewrite import tangent
+from partita.semirings import StdSemiring
 
 if TYPE_CHECKING:
     from partita.engine.autograd import Call
@@ -128,13 +129,25 @@ def _through_marginals(
 def _through_signed_slopes(call: Call, tensors: Sequence[Tensor], cotangents: Gradients) -> Gradients:
     """The Hessian times a direction is the gradient of the derivative along it, which is a signed value too."""
     program, inputs, dim = PROGRAMS[call.program], len(cotangents), len(call.batch)
-    if program.divides:
-        raise NotImplementedError("a signed value with quotient gates has no second derivative")
-    if _are_batched(cotangents):
-        raise NotImplementedError("a signed value's Hessian cannot be vectorized: use torch.func.jacrev")
+    if program.divides or _are_batched(cotangents):
+        return _through_plain_weights(call, tensors, cotangents)
     pairs = [torch.stack(pair, dim) for pair in zip(tensors, _directions(tensors, cotangents), strict=False)]
     _, *slopes = replace(call, program=tangent(program).key, wanted=[1] * inputs)(*pairs, *tensors[inputs:])
     return [*(slope.select(dim, 0) for slope in slopes), *[None] * (len(tensors) - inputs)]
+
+
+def _through_plain_weights(call: Call, tensors: Sequence[Tensor], cotangents: Gradients) -> Gradients:
+    """A signed value's Hessian times a direction, by following the portable back end."""
+    inputs = len(cotangents)
+
+    def total(weights: Sequence[Tensor]) -> Tensor:
+        given = *weights, *tensors[inputs:]
+        request = Request(PROGRAMS[call.program], call.operation, given, 1, [False] * inputs, call.batch)
+        request.check()
+        return portable.evaluate(request, StdSemiring()).sum()
+
+    pullback = torch.func.vjp(torch.func.grad(total), list(tensors[:inputs]))[1]
+    return [*pullback(_directions(tensors, cotangents))[0], *[None] * (len(tensors) - inputs)]
 
 
 def _pulled_back(call: Call, tensors: Sequence[Tensor], cotangents: Gradients) -> Gradients:
