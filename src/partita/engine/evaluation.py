@@ -31,12 +31,13 @@ OfWeights = Callable[[Problem, Semiring], Tensor]
 # Their slopes do not depend on how large a huge mask is.
 _OF_THE_DISTRIBUTION = LogSemiring, MaxSemiring, SampledSemiring, SparseMaxSemiring, TempMax
 _OF_LOGS = {*OPERATIONS, SparseMaxSemiring} - {StdSemiring}
+_ARITHMETIC = "convert", "unconvert", "times", "sum"
 
 
 def value(problem: Problem, semiring: Semiring, seconds: Sequence[Tensor], of_weights: OfWeights) -> Tensor:
     """A paired semiring takes `seconds`, with a tensor for each input."""
     is_sparse = type(semiring) is SparseMaxSemiring and choices.applies(problem, semiring)
-    if is_sparse or (isinstance(semiring, SampledSemiring | TempMax) and not problem.program.divides):
+    if is_sparse or (_acts_as(semiring, SampledSemiring, TempMax) and not problem.program.divides):
         inputs = seconds or problem.scores
         if is_sparse or may_be_differentiated(*inputs):
             total, slopes = _slopes(problem, semiring, len(inputs), of_weights)
@@ -54,12 +55,21 @@ def derivatives(problem: Problem, semiring: Semiring, inputs: int, of_weights: O
 
     An undefined item is all NaN, and an impossible one has no draw.
     """
-    if isinstance(semiring, _OF_THE_DISTRIBUTION):
+    if _acts_as(semiring, *_OF_THE_DISTRIBUTION):
         problem = problem.tamed()
     total, slopes = _slopes(problem, semiring, inputs, of_weights)
     if isinstance(semiring, SampledSemiring) and checks.is_eager(total) and (total == -inf).any():
         raise ImpossibleError.of_item((total == -inf).flatten().nonzero()[0, 0])
     return [slope.masked_fill(aligned(total.isnan(), slope), nan) for slope in slopes]
+
+
+def _acts_as(semiring: Semiring, *kinds: type[Semiring]) -> bool:
+    """Whether it is of one of these classes, and overrides none of that one's arithmetic."""
+    own = type(semiring)
+    return any(
+        issubclass(own, kind) and all(getattr(own, name) is getattr(kind, name) for name in _ARITHMETIC)
+        for kind in kinds
+    )
 
 
 def _slopes(
@@ -73,9 +83,8 @@ def _slopes(
 
     def by_item(*rows: Tensor) -> list[Tensor]:
         total, slopes = _by_autograd(problem.with_scores([*map(batched, rows)]), semiring, inputs, of_weights)
-        return [
-            result.reshape(len(rows[0]), *result.shape[len(problem.batch) :]) for result in (total, *slopes)
-        ]
+        items, rank = len(rows[0]), len(problem.batch)
+        return [result.reshape(items, *result.shape[rank:]) for result in (total, *slopes)]
 
     def batched(rows: Tensor) -> Tensor:
         return rows.reshape(problem.batch + rows.shape[1:])
