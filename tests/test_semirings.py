@@ -1,5 +1,7 @@
 """Every semiring on every model, against the engine's own operations, which the suite checks by enumeration."""
 
+import gc
+import weakref
 from math import inf
 
 import models
@@ -295,3 +297,47 @@ def test_the_gradient_of_evaluate_is_linear_in_the_length(is_functional):
 def test_bad_arguments(query, message):
     with pytest.raises(ValueError, match=message):
         query(models.build("HMM"))
+
+
+def test_a_subclass_that_reads_scores_otherwise_gets_no_shortcut():
+    class Tempered(LogSemiring):
+        def convert(self, scores):
+            return scores / 1e12
+
+    class OfSeconds(semirings.SampledSemiring):
+        def convert(self, scores):
+            return super().convert(scores.flip(-1))
+
+    scores = torch.zeros(2, 2, 2, dtype=torch.float64)
+    scores[0, 0] = scores[0, 1, 0] = -1e12
+    close(TreeCRF(scores).marginals_in(Tempered) * 1e12, TreeCRF(scores / 1e12).marginals)
+    seconds = torch.randn_like(scores)
+    close(TreeCRF(scores.requires_grad_()).evaluate(OfSeconds, seconds), TreeCRF(seconds).log_partition)
+
+
+@pytest.mark.parametrize("masks", [(-1e30, -1e30), (-1e30, -1e15), (-1e15, -1e30)])
+def test_a_divergence_that_grows_with_a_mask_that_cannot_be_avoided(masks):
+    plain = torch.randn(3, 3, 2, dtype=torch.float64)
+    plain[0, 0] = 0
+    plain.requires_grad_()
+    mine, theirs = plain.detach().clone(), torch.randn_like(plain)
+    mine[0, 0], theirs[0, 1] = masks
+    divergence = TreeCRF(mine.requires_grad_()).evaluate(semirings.KLDivergenceSemiring, TreeCRF(theirs))
+    chance = TreeCRF(plain).marginals[0, 1].sum()
+    close(divergence / -masks[1], chance)
+    close(torch.autograd.grad(divergence, mine)[0] / -masks[1], torch.autograd.grad(chance, plain)[0])
+
+
+def test_kept_plans_serve_every_grad_mode_and_hold_none_of_the_callers_tensors():
+    scores, lengths = torch.randn(2, 5, 5, 2, dtype=torch.float64), torch.tensor([5, 3])
+    want = TreeCRF(scores, lengths).marginals
+    with torch.inference_mode():
+        TreeCRF(scores, lengths).evaluate(LogSemiring)
+    TreeCRF(scores, lengths).evaluate(LogSemiring)
+    lengths.copy_(torch.tensor([2, 5]))
+    close(TreeCRF(scores, lengths).evaluate(LogSemiring), TreeCRF(scores, lengths).log_partition)
+    close(TreeCRF(scores, [5, 3]).marginals_in(LogSemiring), want)
+    alive = weakref.ref(scores.untyped_storage())
+    del scores
+    gc.collect()
+    assert alive() is None

@@ -55,15 +55,20 @@ class Chart:
 
     def grid(self, group: Group, rows: Rows) -> Grid:
         grid = Grid(rows, group.axes, group.over)
-        self.require(_TEMPORARIES * prod(grid.shape))
+        self.require_terms(grid)
         return grid
+
+    def require_terms(self, grid: Grid) -> None:
+        self.require(_TEMPORARIES * prod(grid.shape))
 
     def read(self, grid: Grid, cell: Cell | None) -> Tensor:
         if cell is None:
             return self.one[None, None]
         if cell.table.is_input:
             return self._leaf(grid, cell)
-        return self.tables[cell.table][grid.address(cell, self.shapes[cell.table])]
+        address = grid.address(cell, self.shapes[cell.table])
+        values = self.tables[cell.table].index_select(0, address.flatten())
+        return values.view(address.shape + values.shape[1:])
 
     def write(self, grid: Grid, cell: Cell, values: Tensor) -> None:
         self.tables[cell.table][grid.address(cell, self.shapes[cell.table], masked=False)] = values

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from partita import checks, memory, modes
+from partita.engine.portable import plans
 from partita.engine.portable.chart import Chart
-from partita.engine.portable.grid import Grid, Rows
+from partita.engine.portable.grid import Grid
 from partita.engine.portable.isolation import isolated, may_be_differentiated
 from partita.engine.portable.tape import Tape
 from partita.engine.program import Cell, Group
@@ -53,18 +54,22 @@ class _ValueChart(Chart):
 
     takes_weights = True
 
-    def fill(self, group: Group, rows: Rows) -> None:
-        grid, semiring = self.grid(group, rows), self.semiring
-        if not prod(grid.shape):
-            return
+    def sweep_up(self) -> Tensor:
+        for group, grid in plans.steps(self.request):
+            if prod(grid.shape):
+                self.require_terms(grid)
+                self._fill(group, grid)
+        return self.tables[self.program.root.table]
+
+    def _fill(self, group: Group, grid: Grid) -> None:
+        semiring = self.semiring
         cells = [group.left, group.right] if group.right else [group.left]
         values = reduce(semiring.times, [grid.keep(self.read(grid, cell), self.zero) for cell in cells])
         if grid.shape[1] > 1:
             values = semiring.sum(values.expand(*grid.shape, *self.zero.shape), 1).unsqueeze(1)
         if group.weight:
-            values = (semiring.divide if group.divide else semiring.times)(
-                values, self.read(grid.gates(), group.weight)
-            )
+            weight = self.read(grid.gates, group.weight)
+            values = semiring.divide(values, weight) if group.divide else semiring.times(values, weight)
         self.write(grid, group.out, values)
 
 

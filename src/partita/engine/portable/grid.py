@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from operator import add
 from typing import Any
 
@@ -68,9 +68,8 @@ class Rows:
         for axis in axes:
             start, counts = rows.extent(axis)
             source = np.arange(len(counts)).repeat(counts)
-            rows = rows.take(source).bind(
-                axis, np.arange(len(source)) + (start + counts - counts.cumsum())[source]
-            )
+            values = np.arange(len(source)) + (start + counts - counts.cumsum())[source]
+            rows = rows.take(source).bind(axis, values)
         return rows
 
 
@@ -142,7 +141,7 @@ class Grid:
 
         Points that do not exist get the first entry of their item.
         """
-        factors, stride = _factors(cell, shape)
+        factors, stride = _factors(cell, tuple(shape))
         by_row = first = self.points.item * stride
         by_column, others = 0, []
         for atom, factor in factors:
@@ -156,12 +155,11 @@ class Grid:
                 by_row = by_row + value * factor
         columns = [self._tensor(by_column)] if _varies(by_column) else []
         address: Tensor = reduce(add, columns + others, self._tensor(by_row))
-        return (
-            torch.where(self.mask, address, self._tensor(first))
-            if masked and self.mask is not None
-            else address
-        )
+        if masked and self.mask is not None:
+            return torch.where(self.mask, address, self._tensor(first))
+        return address
 
+    @cached_property
     def gates(self) -> Grid:
         """The grid for cells that are the same all along a row."""
         gates = copy.copy(self)
@@ -185,7 +183,8 @@ class Grid:
         return torch.from_numpy(value).to(self.device) if _varies(value) else int(value)
 
 
-def _factors(cell: Cell, shape: Sequence[int]) -> tuple[list[tuple[Index | None, int]], int]:
+@lru_cache(maxsize=1024)
+def _factors(cell: Cell, shape: tuple[int, ...]) -> tuple[list[tuple[Index | None, int]], int]:
     """The terms of a cell's position in its item's table, of which None's is the constant; and the table's size."""
     factors: dict[Index | None, int] = {None: 0}
     stride = 1
