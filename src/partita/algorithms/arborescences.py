@@ -75,12 +75,8 @@ def best_trees(scores: Floats, multiroot: bool, trees: Ints) -> None:
             return
         for is_required in range(2):
             new = rules[2 * row + is_required]
-            new[_BEFORE], new[_WORD], new[_CHOICE], new[_IS_REQUIRED] = (
-                rule,
-                word,
-                trees[listed, word],
-                is_required,
-            )
+            new[_BEFORE], new[_IS_REQUIRED] = rule, is_required
+            new[_WORD], new[_CHOICE] = word, trees[listed, word]
         unsolved = [(2 * row, row + 1), (2 * row + 1, listed)]
 
 

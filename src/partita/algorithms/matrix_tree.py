@@ -52,9 +52,8 @@ def eliminate(
     """
     code, (_, size, _, labels) = OPERATIONS.index(operation), scores.shape
     orders, nodes = 1 + (code >= _COVARIANCE and arrays.size > 0), size + 1
-    vectors = (
-        -(-nodes // _LANES) | 1
-    )  # in a row: with an odd number, a column does not crowd one set of the cache
+    # With an odd number of vectors in a row, a column does not crowd one set of the cache.
+    vectors = -(-nodes // _LANES) | 1
     graph = np.zeros((4 * orders * nodes * vectors + 1) * _LANES)
     parts = np.empty((4, labels * size * size))
     _items(code, 1.0 if multiroot else _FAINT, scores, seconds, lengths, values, arrays, parts, graph, orders)
@@ -338,15 +337,12 @@ def _add_columns(_: Any, target: Any, factors: Any, rows: Any, column: Any, lane
         arrays = [context.make_array(signature.args[n])(context, builder, arguments[n]) for n in range(3)]
 
         def place(which: int, *indices: Any) -> Any:
-            kind, checks = signature.args[which], context.enable_boundscheck
-            return cgutils.get_item_pointer(
-                context, builder, kind, arrays[which], indices, boundscheck=checks
-            )
+            kind, array, checks = signature.args[which], arrays[which], context.enable_boundscheck
+            return cgutils.get_item_pointer(context, builder, kind, array, indices, boundscheck=checks)
 
         def columns(which: int, *row: Any) -> Any:
-            place(
-                which, *row, builder.add(arguments[3], arguments[3].type(vector.count - 1))
-            )  # for its check
+            last = builder.add(arguments[3], arguments[3].type(vector.count - 1))
+            place(which, *row, last)  # for its check
             return builder.bitcast(place(which, *row, arguments[3]), vector.as_pointer())
 
         out = columns(0)

@@ -30,9 +30,7 @@ _step = partial(with_cache, partial(numba.njit, error_model="numpy", fastmath=_F
 class _Levels(NamedTuple):
     """Level l has removed all words but the block of `2 ** l` around the current one. The last has removed none."""
 
-    exits: (
-        Floats  # [level, stop, start]: the chance that a walk first meets `stop`, of the root and the block
-    )
+    exits: Floats  # [level, stop, start]: the chance that `stop` is the first of the root and block to be met
     pivots: Floats  # the weight of the forests that hang the removed words from those stops
     is_faint: Ints  # whether the way to the root is infinitesimal beside any other, as it is with one root
     escapes: Floats  # the root's row of level 0

@@ -77,11 +77,9 @@ class _Passes:
         self.is_random = isinstance(semiring, SampledSemiring)
         sizes = [len(items) * len(circuit.operands) * self.is_random for circuit, items in self._circuits]
         memory.require(8 * sum(sizes), request)
-        noise = (
-            semiring.noise([sum(sizes)], HOST).numpy()
-            if isinstance(semiring, SampledSemiring)
-            else np.empty(0)
-        )
+        noise = np.empty(0)
+        if isinstance(semiring, SampledSemiring):
+            noise = semiring.noise([sum(sizes)], HOST).numpy()
         self._noise = np.split(noise, np.cumsum(sizes[:-1], dtype=int))
 
     def run(self, scores: Tensor, directions: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -125,9 +123,8 @@ class _Uses(torch.autograd.Function):
         is_batched = modes.is_batched_gradient(to_slopes) or not checks.is_eager(to_slopes)
         if (is_higher or is_batched) and not ctx.passes.is_random:
             with torch.enable_grad():
-                (gradient,) = torch.autograd.grad(
-                    ctx.again(scores), scores, to_slopes, create_graph=is_higher
-                )
+                slopes = ctx.again(scores)
+                (gradient,) = torch.autograd.grad(slopes, scores, to_slopes, create_graph=is_higher)
             return gradient, None, None
         if is_batched:
             raise ValueError(f"a batch of gradients of a Gumbel draw {_USE_PORTABLE}")

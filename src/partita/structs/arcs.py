@@ -53,10 +53,8 @@ class ArcDistribution(StructDistribution):
         )
         heads, labels = tree if has_labels else (tree, None)
         size, count = self.event_shape[0], self.event_shape[-1]
-        present, words = (
-            compact.live(self.lengths, size, self._device),
-            torch.arange(size, device=self._device),
-        )
+        present = compact.live(self.lengths, size, self._device)
+        words = torch.arange(size, device=self._device)
         heads = compact.choices("heads", heads, present, size + 1)
         places = torch.where(heads == 0, words, heads - 1) * size + words
         if labels is not None:

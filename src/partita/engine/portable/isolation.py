@@ -66,9 +66,8 @@ class _Leave(torch.autograd.Function):
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
         dropped = _any(ctx.saved_tensors[0].isnan())
         for cotangent in (c for c in cotangents if c is not None):
-            dropped = dropped & ~_any(
-                (cotangent if cotangent.layout == torch.strided else cotangent.to_dense()) != 0
-            )
+            dense = cotangent if cotangent.layout == torch.strided else cotangent.to_dense()
+            dropped = dropped & ~_any(dense != 0)
         return dropped.float(), *cotangents
 
 

@@ -41,9 +41,8 @@ def circuits(request: Request) -> list[tuple[Circuit, Array]]:
         members.setdefault((sizes, row.tobytes()), []).append(item)
     found = {key: circuit for key in members if (circuit := kept.get(key))}
     if missing := [key for key in members if key not in found]:
-        found.update(
-            zip(missing, _unroll(request, np.array([members[key][0] for key in missing])), strict=True)
-        )
+        firsts = np.array([members[key][0] for key in missing])
+        found.update(zip(missing, _unroll(request, firsts), strict=True))
         kept.update(found)
         if sum(circuit.size + len(circuit.operands) for circuit in kept.copy().values()) > _KEPT_TERMS:
             kept.clear()
@@ -91,9 +90,8 @@ class _Layout:
         """How many values the axis has in each row, once so many more terms are known to fit."""
         _, counts = rows.extent(axis)
         self._points += int(counts.sum())
-        memory.require(
-            _BYTES_PER_TERM * self._points + 24 * self.size * torch.get_num_threads(), self.request
-        )
+        chart_bytes = 24 * self.size * torch.get_num_threads()
+        memory.require(_BYTES_PER_TERM * self._points + chart_bytes, self.request)
         return counts
 
     def spread(self, rows: Rows, axes: Sequence[Variable]) -> Rows:
@@ -109,9 +107,8 @@ def _unroll(request: Request, items: Array) -> list[Circuit]:
     parts, duration = _runs_of_block(layout, layout.program.body, Rows.of_items(request).take(items))
     runs = _Runs(*map(np.concatenate, zip(*(runs for runs, _ in parts), strict=True)))
     order = (runs.items * duration + runs.times).argsort(kind="stable")
-    return [
-        _circuit(layout.size, runs, own) for own in np.split(order, runs.items[order].searchsorted(items[1:]))
-    ]
+    by_item = np.split(order, runs.items[order].searchsorted(items[1:]))
+    return [_circuit(layout.size, runs, own) for own in by_item]
 
 
 def _runs_of_block(layout: _Layout, block: Block, rows: Rows) -> tuple[list[tuple[_Runs, Rows]], int]:
@@ -152,7 +149,6 @@ def _is_linear(cell: Cell | None, axis: Variable) -> bool:
 def _circuit(size: int, runs: _Runs, order: Array) -> Circuit:
     outs, counts = runs.outs[order], runs.counts[order]
     ends, gates = np.append(0, counts.cumsum()), np.flatnonzero(np.diff(outs, prepend=-1, append=-1))
-    operands = import_module("partita.algorithms.choices").expanded(
-        runs.firsts, runs.strides, runs.counts, order, ends[-1]
-    )
+    expanded = import_module("partita.algorithms.choices").expanded  # importing Numba is slow
+    operands = expanded(runs.firsts, runs.strides, runs.counts, order, ends[-1])
     return Circuit(size, outs[gates[:-1]], ends[gates], operands)

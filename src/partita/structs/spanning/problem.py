@@ -94,17 +94,16 @@ class SpanningProblem(Problem):
         elements = semiring.convert(torch.stack([scores, scores], -1) if semiring.is_paired else scores)
         zero = elements.new_tensor(semiring.zero)
         is_zero = (elements == zero).reshape(*scores.shape, zero.numel()).all(-1)
-        order = self.with_scores(
-            [torch.where(scores.isfinite(), scores, 0).masked_fill(is_zero, -inf)]
-        )._order()
+        logs = torch.where(scores.isfinite(), scores, 0).masked_fill(is_zero, -inf)
+        order = self.with_scores([logs])._order()
         value = self._plain(order.apply(self.scores[0], 1.0)).evaluate(semiring, [*map(order.apply, seconds)])
         return order.unless_impossible(value, semiring.unconvert(zero))
 
     def _order(self) -> Order:
         if self.multiroot:
             return Order()
-        rank, choices = len(self.program.inputs[0].shape), self._search("best_if_any")
-        return TopLast(choices.view(*self.batch, choices.shape[-1]), self._labels, rank)
+        choices = self._search("best_if_any")
+        return TopLast(choices.view(*self.batch, choices.shape[-1]), self._labels, self._rank)
 
     def _plain(self, scores: Tensor) -> Problem:
         """Quotients are computed in float64 anyway, so one set of kernels serves both types."""
@@ -143,9 +142,7 @@ class SpanningProblem(Problem):
     def _structures(self, kind: str, count: int, extras: Sequence[Tensor] = ()) -> Tensor:
         arcs = self._arcs
         if checks.is_eager(arcs):
-            memory.require(
-                count * arcs.numel() * arcs.element_size(), f"{count:,} trees an item", arcs.device
-            )
+            memory.require(count * arcs.nbytes, f"{count:,} trees an item", arcs.device)
         items, size, _, labels = arcs.shape
         choices = self._search(kind, count, extras).transpose(0, 1)
         blank = torch.where(choices[..., :1] == UNDEFINED, nan, arcs.new_zeros(()))
@@ -157,8 +154,16 @@ class SpanningProblem(Problem):
         return self._as_arcs(self.scores[0])
 
     @property
+    def _rank(self) -> int:
+        return len(self.program.inputs[0].shape)
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return self.batch + self.scores[0].shape[-self._rank :]
+
+    @property
     def _labels(self) -> int:
-        return self.scores[0].shape[-1] if len(self.program.inputs[0].shape) == 3 else 1
+        return self.scores[0].shape[-1] if self._rank == 3 else 1
 
     @property
     def _lengths(self) -> Tensor:
@@ -166,10 +171,8 @@ class SpanningProblem(Problem):
 
     def _as_arcs(self, tensor: Tensor) -> Tensor:
         """As `[item, head, child, label]`."""
-        flat = self._flat(tensor, len(self.program.inputs[0].shape))
+        flat = self._flat(tensor, self._rank)
         return flat if flat.dim() == 4 else flat.unsqueeze(-1)
 
     def _like_scores(self, tensor: Tensor, *leading: int) -> Tensor:
-        return tensor.reshape(
-            *leading, *self.batch, *self.scores[0].shape[-len(self.program.inputs[0].shape) :]
-        )
+        return tensor.reshape(*leading, *self._shape)

@@ -51,9 +51,8 @@ class QuickProblem(SpanningProblem):
         is_pair = _is_recorded(*scores)
         results = self._eliminate("kl", self._array(scores[0]), wanted=is_pair)
         if is_pair:
-            mine, theirs = (
-                p._eliminate("log_partition", wanted=True)[1] for p in (self, self.with_scores(scores))
-            )
+            _, mine = self._eliminate("log_partition", wanted=True)
+            _, theirs = self.with_scores(scores)._eliminate("log_partition", wanted=True)
             results.append(theirs.sub_(mine).index_put_((results[0].isnan(),), mine.new_zeros(())))
             results = self._attached(results, self._curvature(exact), *scores)
         else:
@@ -86,10 +85,7 @@ class QuickProblem(SpanningProblem):
         """A value and its gradients, in the scores and then in `others`, as part of autograd's graph."""
         if not _is_recorded(*self.scores, *others):
             return results
-        shape = self._shape
-        inputs = [
-            tensor if tensor.shape == shape else tensor.expand(shape) for tensor in (*self.scores, *others)
-        ]
+        inputs = map(self._whole, (*self.scores, *others))
         return list(shortcut.WithGradients.apply(results, curvature, *inputs))
 
     def _completed(
@@ -99,7 +95,7 @@ class QuickProblem(SpanningProblem):
         if not _has_nan(results[0]):
             return results
         rows = results[0].isnan()
-        scores, *rest = [tensor.expand(self._shape)[rows] for tensor in (*self.scores, *others)]
+        scores, *rest = [self._whole(tensor)[rows] for tensor in (*self.scores, *others)]
         lengths = self.integers[0].cpu().expand(self.batch)[rows]
         betters = exact(type(self)(self.program, lengths.shape, [scores], [lengths]), *rest)
         return [
@@ -122,9 +118,8 @@ class QuickProblem(SpanningProblem):
         def curvature(scores: Sequence[Tensor], directions: Sequence[Tensor]) -> Sequence[Tensor]:
             is_higher = torch.is_grad_enabled()
             with torch.enable_grad():
-                own = [
-                    tensor.view_as(tensor).requires_grad_() for tensor in scores
-                ]  # one may derive from another
+                # Fresh views, since one of the scores may derive from another.
+                own = [tensor.view_as(tensor).requires_grad_() for tensor in scores]
                 total = value(self.with_scores(own[:1]), *own[1:]).sum()
                 slopes = torch.autograd.grad(total, own, create_graph=True)
                 return torch.autograd.grad(slopes, own, directions, create_graph=is_higher)
@@ -132,20 +127,18 @@ class QuickProblem(SpanningProblem):
         return curvature
 
     @property
-    def _shape(self) -> tuple[int, ...]:
-        return self.batch + self.scores[0].shape[-len(self.program.inputs[0].shape) :]
-
-    @property
     def _length_array(self) -> Array:
         return np.full(self.batch, self.integers[0].numpy(force=True)).reshape(-1)
 
     def _array(self, tensor: Tensor) -> Array:
         """As a contiguous `[item, head, child, label]`."""
-        shape = self._shape
-        items, size, labels = prod(self.batch), shape[len(self.batch)], self._labels
+        items, size, labels = prod(self.batch), self._shape[len(self.batch)], self._labels
         shortcut.require(items, size, labels)
-        array = (tensor if tensor.shape == shape else tensor.expand(shape)).numpy(force=True)
-        return np.ascontiguousarray(array).reshape(items, size, size, labels)
+        return np.ascontiguousarray(self._whole(tensor).numpy(force=True)).reshape(items, size, size, labels)
+
+    def _whole(self, tensor: Tensor) -> Tensor:
+        """With all of the batch. A needless `expand` would cost a node in autograd's graph."""
+        return tensor if tensor.shape == (shape := self._shape) else tensor.expand(shape)
 
 
 class SingleRootProblem(QuickProblem):

@@ -34,7 +34,6 @@ Floats = NDArray[np.float64]
 
 @dataclass
 class _Item:
-    number: int
     scores: Floats  # without the padding
     largest: float  # the size of a score, but for -inf; NaN if one is NaN or +inf
     multiroot: bool
@@ -63,11 +62,10 @@ def exact_counts(weights: Tensor, lengths: Tensor, multiroot: bool) -> list[int]
     """Each item's total weight, where the scores are small whole numbers that are not negative."""
     counts = []
     arrays = weights.numpy(force=True), lengths.numpy(force=True)
-    for item in (_item(arrays, multiroot, number) for number in range(len(weights))):
+    for number in range(len(weights)):
+        item = _item(arrays, multiroot, number)
         if isnan(item.largest):
-            raise ValueError(
-                f"an exact count needs scores without NaN or +inf, but item {item.number} has one"
-            )
+            raise ValueError(f"an exact count needs scores without NaN or +inf, but item {number} has one")
         bits = sum(log2(max(total, 1)) for total in item.scores.sum((0, 2)))
         counts.append(_total(item.scores, multiroot, bits))
     return counts
@@ -76,7 +74,7 @@ def exact_counts(weights: Tensor, lengths: Tensor, multiroot: bool) -> list[int]
 def _item(arrays: Sequence[NDArray[Any]], multiroot: bool, number: int) -> _Item:
     scores, length, *extras = [array[number] for array in arrays]
     live, largest = algorithms("arborescences").live_scores(np.ascontiguousarray(scores), length)
-    return _Item(number, live, largest, multiroot, extras)
+    return _Item(live, largest, multiroot, extras)
 
 
 def _execute(tensors: Sequence[Tensor], kind: str, multiroot: bool, count: int) -> Tensor:
@@ -142,9 +140,8 @@ def _max_marginals(item: _Item, best: Floats) -> None:
 def _count(item: _Item, count: Floats) -> None:
     """It takes an estimate, and corrects one that float64 could hold exactly."""
     (estimate,) = item.extras
-    count[0] = (
-        _total(item.scores > -inf, item.multiroot, _EXACT_BITS) if estimate < 2**_EXACT_BITS else estimate
-    )
+    is_small = estimate < 2**_EXACT_BITS
+    count[0] = _total(item.scores > -inf, item.multiroot, _EXACT_BITS) if is_small else estimate
 
 
 def _total(weights: NDArray[Any], multiroot: bool, bits: float) -> int:

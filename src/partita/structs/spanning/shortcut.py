@@ -16,9 +16,8 @@ from partita.engine.parallel import in_slices
 from partita.structs.spanning.search import ABSENT, algorithms
 
 Array = NDArray[Any]
-Curvature = Callable[
-    [Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]
-]  # the Hessian at scores, times directions
+# The Hessian at some scores, times some directions.
+Curvature = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
 
 
 def marked_trees(marks: Array, lengths: Array, multiroot: bool) -> Array | None:
@@ -65,7 +64,6 @@ class WithGradients(torch.autograd.Function):
             parts.append([aligned(to_value.to(slope.dtype), slope) * slope for slope in slopes])
         if any(direction is not None for direction in to_slopes):
             pairs = zip(to_slopes, slopes, strict=True)
-            parts.append(
-                ctx.curvature(scores, [torch.zeros_like(s) if d is None else d.to_dense() for d, s in pairs])
-            )
+            directions = [torch.zeros_like(s) if d is None else d.to_dense() for d, s in pairs]
+            parts.append(ctx.curvature(scores, directions))
         return None, None, *([reduce(add, own) for own in zip(*parts, strict=True)] or [None] * ctx.inputs)
