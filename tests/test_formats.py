@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import pickle
+import random
 
 import pytest
 import torch
@@ -12,6 +13,8 @@ from suite.oracle import close
 
 import partita
 from partita import FormatError, Vtree
+from partita.formats.decimals import reals, word_starts
+from partita.formats.text import real
 
 pytestmark = pytest.mark.host
 
@@ -155,6 +158,30 @@ def test_weights_depend_on_no_kind_of_blank_and_no_decimal_context(tmp_path, lin
     with decimal.localcontext(prec=2):
         weights = read_text(tmp_path, CNF + lines)._formula.weights
     assert weights[:, 0].tolist() == [1 / 3, 2 / 3]
+
+
+def test_decimals_are_rounded_as_python_rounds_them():
+    rng = random.Random(0)
+    floats = [rng.uniform(-1, 1) * 10.0 ** rng.randint(-70, 70) for _ in range(2000)]
+    with decimal.localcontext(prec=400):
+        ties = [(decimal.Decimal(x) + decimal.Decimal(math.nextafter(x, 0))) / 2 for x in floats]
+    words = [f"{x:.{rng.randint(0, 24)}{rng.choice('eEf')}}" for x in floats + ties] + [
+        *map(str, floats + ties)
+    ]
+    words += [
+        "9007199254740993",
+        "-0.0",
+        "+.5",
+        "5.",
+        "1e23",
+        "1e-400",
+        "1e400",
+        "-inf",
+        "0e99999999999999999999",
+    ]
+    words += [".", "-", "e5", "1e", "1e+", "1.2.3", "1_0", "0x1", "1,5", "--1", "\u0661", "1e5.0", "7"]
+    text = " ".join(words).encode()
+    assert [*map(repr, reals(text, word_starts(text)).tolist())] == [repr(real(word)) for word in words]
 
 
 def test_headers_are_hints(tmp_path):

@@ -151,11 +151,11 @@ def _fold(graph: Graph, value: Array) -> Graph:
     return Graph(graph.leaves, is_or, offsets, children[:end], root)
 
 
-def conjoined(graph: Graph, nodes: Array) -> Graph:
-    """The graph under a new root, which is an AND of these nodes and the old root."""
-    children = np.concatenate([graph.children, nodes, [graph.root]], dtype=np.int32)
-    is_or, offsets = np.concatenate([graph.is_or, [False]]), np.concatenate([graph.offsets, [len(children)]])
-    return Graph(graph.leaves, is_or, offsets, children, graph.leaves + len(graph.is_or))
+def under_gate(graph: Graph, is_or: bool, *others: Array) -> Graph:
+    """The graph under a new root, whose children are any other nodes and then the old root."""
+    children = np.concatenate([graph.children, *others, [graph.root]], dtype=np.int32)
+    kinds, offsets = np.concatenate([graph.is_or, [is_or]]), np.concatenate([graph.offsets, [len(children)]])
+    return Graph(graph.leaves, kinds, offsets, children, graph.leaves + len(graph.is_or))
 
 
 class Extension:

@@ -1,11 +1,13 @@
-"""Lays an AND/OR graph out as layers of independent sums of binary products."""
+"""Lays an AND/OR graph, whose root reaches every gate, out as layers of independent sums of binary products."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from partita.algorithms.graph import Array, Extension, Graph
+from partita.algorithms.graph import Array, Extension, Graph, under_gate
 from partita.jit import jit
+
+_SIZES = 64  # by which a layer is sorted; the last stands for larger gates, and for those without terms
 
 
 class Layers(NamedTuple):
@@ -22,14 +24,19 @@ class Layers(NamedTuple):
 
 def layered(graph: Graph) -> Layers:
     """An AND under an OR becomes one of its terms, and needs no cell unless another AND uses it."""
-    graph = _binary(graph)
+    graph = under_gate(_binary(graph), True)
     depth, sizes = _depths(graph)
     gates = np.flatnonzero(depth[graph.leaves :])
     # Equal sizes side by side make the kernels' loops predictable.
-    keys = depth[graph.leaves + gates].astype(np.int64) << 32 | np.where(sizes[gates], sizes[gates], 2**31)
-    order = np.argsort(keys, kind="stable")
-    limits = np.arange(1, depth[graph.root] + 1, dtype=np.int64)[:, None] << 32
-    bounds = np.searchsorted(keys[order], limits + [0, 2, 3, 1 << 32])
+    keys = depth[graph.leaves + gates] * np.int64(_SIZES) + np.where(sizes[gates], sizes[gates], _SIZES).clip(
+        max=_SIZES - 1
+    )
+    order = keys.astype(np.min_scalar_type(keys.max())).argsort(
+        kind="stable"
+    )  # a radix sort, if they are short
+    bounds = keys[order].searchsorted(
+        _SIZES * np.arange(1, depth[graph.root] + 1)[:, None] + [0, 2, 3, _SIZES]
+    )
     gates = gates[order]
     cell = np.arange(1, len(depth) + 1)
     cell[graph.leaves + gates] = 1 + graph.leaves + np.arange(len(gates))
@@ -38,13 +45,15 @@ def layered(graph: Graph) -> Layers:
 
 
 def _binary(graph: Graph) -> Graph:
-    """The graph under a root that is an OR, with no AND of more than two children."""
+    """The graph with no AND of more than two children."""
     extension, counts = Extension(graph), np.diff(graph.offsets)
+    if (graph.is_or | (counts <= 2)).all():
+        return graph
     in_and = np.repeat(~graph.is_or, counts)
     factors, counts[~graph.is_or] = extension.conjoin_groups(graph.children[in_and], counts[~graph.is_or], 2)
     children, now_in_and = np.empty(counts.sum(), np.int32), np.repeat(~graph.is_or, counts)
     children[now_in_and], children[~now_in_and] = factors, graph.children[~in_and]
-    return extension.finish(children, extension.add(True, np.ones(1), np.array([graph.root]))[0], counts)
+    return extension.finish(children, graph.root, counts)
 
 
 @jit
@@ -55,7 +64,8 @@ def _depths(graph: Graph) -> tuple[Array, Array]:
     sizes = np.ones(count, np.int64)
     for gate in range(count):
         deepest = 0
-        for child in graph.children[graph.offsets[gate] : graph.offsets[gate + 1]]:
+        for edge in range(graph.offsets[gate], graph.offsets[gate + 1]):
+            child = graph.children[edge]
             inlined = graph.is_or[gate] and child >= leaves and not graph.is_or[child - leaves]
             deepest, needed[child] = max(deepest, depth[child] - inlined), needed[child] or not inlined
         depth[leaves + gate] = deepest + 1

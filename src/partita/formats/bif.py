@@ -2,8 +2,10 @@
 
 import math
 import re
+from bisect import bisect_right
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import chain, islice, product
+from functools import cache
+from itertools import accumulate, chain, islice, pairwise, product
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -11,6 +13,7 @@ import numpy as np
 
 from partita.algorithms.graph import Array
 from partita.errors import FormatError, unknown
+from partita.formats.decimals import word_at
 from partita.formats.networks import ROW_TOLERANCE, WIDEST_TABLE, Tables, bad_weight, weights
 
 _QUOTED = r'"[^"\n]*"'
@@ -29,21 +32,35 @@ _BLOCK = re.compile(
 )
 _TYPE = re.compile(rf"\s*type\s+discrete\s*\[\s*(\d{{1,18}})\s*\]\s*\{{({_TEXT})\}}[\s;]*", re.IGNORECASE)
 _FAMILY = re.compile(rf"\s*{_IN_BRACKETS}\s*")
-_STATEMENT = re.compile(rf"\s*+(?:{_IN_BRACKETS}|(table|default)\b)([^;()]*+);", re.IGNORECASE)
+_STATEMENT = re.compile(  # or, in the last group, all that is left
+    rf"\s*+(?:(?:{_IN_BRACKETS}|((?i:table|default))\b)([^;()]*+);|((?s:.+)))"
+)
 _NAME = re.compile(r'"([^"]*)"|([^\s,|"]+)')
+_TO_SPACES = bytes.maketrans(b",;", b"  ")
 _MOST_FILLED = 1 << 22  # entries that default rows may add: they take memory, but no text
 
 Scope = tuple[Hashable, ...]
 
 
-class _Rows(NamedTuple):
-    """One table as the file lists it."""
+class _Table(NamedTuple):
+    """As the file lists it. A statement is a row, but for the `whole` one, which has them all."""
 
     scope: Scope
     shape: list[int]
-    words: list[str]
-    places: list[int]  # of each row in the text
+    block: re.Match[str]
+    numbers: Sequence[str]  # of each statement
+    whole: int | None
     order: Sequence[int]  # the row for each combination of the parents' states
+
+
+class _Labels(dict[str, Scope]):
+    """The states in the brackets of a row, for so many parents. Most come again and again."""
+
+    def __init__(self, parents: int) -> None:
+        self._parents = parents
+
+    def __missing__(self, text: str) -> Scope:
+        return self.setdefault(text, tuple(_listed(text, self._parents)))
 
 
 class _Source(NamedTuple):
@@ -55,22 +72,25 @@ class _Source(NamedTuple):
         line = 1 + self.text.count("\n", 0, min(offset, len(self.text.rstrip())))
         raise FormatError(f"{self.path}, line {line}: {cause:.500}")
 
-    def matches(
-        self, pattern: re.Pattern[str], start: int, stop: int, expected: str
-    ) -> Iterator[re.Match[str]]:
-        """Matches that follow each other, and leave nothing out."""
-        while match := pattern.match(self.text, start, stop):
-            yield match
-            start = match.end()
-        if rest := self.text[start:stop].strip():
-            self.fail(start, f"expected {expected}, got {rest.splitlines()[0][:60]!r}")
+    def unexpected(self, start: int, stop: int, expected: str) -> NoReturn:
+        self.fail(start, f"expected {expected}, got {self.text[start:stop].strip().splitlines()[0][:60]!r}")
+
+    def blocks(self) -> Iterator[re.Match[str]]:
+        """They follow each other from the header on, and leave nothing out."""
+        start = header.start() if (header := HEADER.search(self.text)) else 0
+        while block := _BLOCK.match(self.text, start):
+            yield block
+            start = block.end()
+        if self.text[start:].strip():
+            self.unexpected(start, len(self.text), "a whole network, variable or probability block")
+
+    def place(self, block: re.Match[str], statement: int) -> int:
+        return next(islice(_STATEMENT.finditer(self.text, *block.span(3)), statement, None)).start()
 
 
 def read_bif(path: Path, text: str) -> Tables:
     source = _Source(path, _without_comments(text))
-    header = HEADER.search(source.text)
-    start, expected = header.start() if header else 0, "a whole network, variable or probability block"
-    blocks = list(source.matches(_BLOCK, start, len(source.text), expected))
+    blocks = list(source.blocks())
     states: dict[Hashable, Sequence[Hashable]] = {}
     places = {}
     for block in (block for block in blocks if block[1].lower() == "variable"):
@@ -82,21 +102,22 @@ def read_bif(path: Path, text: str) -> Tables:
         states[name], places[name] = _states(source, block, name), block.start()
     if not states:
         source.fail(0, "the network has no variables")
-    tables: dict[Hashable, _Rows] = {}
-    room = len(text) + _MOST_FILLED
+    tables: dict[Hashable, _Table] = {}
+    room, labels = len(text) + _MOST_FILLED, cache(_Labels)
     for block in (block for block in blocks if block[1].lower() == "probability"):
         scope = _family(source, block, states)
         if scope[-1] in tables:
             source.fail(block.start(), f"{scope[-1]!r} has a second probability block")
-        room -= (entries := math.prod(len(states[name]) for name in scope))
+        own = [states[name] for name in scope]
+        room -= (entries := math.prod(map(len, own)))
         if room < 0:
             cause = f"more than the file holds; default rows are limited to {_MOST_FILLED:,} in all"
             source.fail(block.start(), f"the table of {scope[-1]!r} has {entries:,} entries, {cause}")
-        tables[scope[-1]] = _rows(source, block, scope, [states[name] for name in scope])
+        tables[scope[-1]] = _table(source, block, scope, own, labels(len(scope) - 1))
     for name, place in places.items():
         if name not in tables:
             source.fail(place, f"{name!r} has no probability block, so the file may be cut short")
-    return Tables(states, _factors(source, [tables[name] for name in states]), directed=True)
+    return Tables(states, _Entries(source, [tables[name] for name in states]).factors(), directed=True)
 
 
 def _without_comments(text: str) -> str:
@@ -153,31 +174,35 @@ def _family(source: _Source, block: re.Match[str], states: dict[Hashable, Sequen
     return *names[1:], names[0]
 
 
-def _rows(source: _Source, block: re.Match[str], scope: Scope, states: list[Sequence[Hashable]]) -> _Rows:
-    """Rows are matched by their states' names. In a whole `table` the child changes slowest."""
-    shape, child = [len(names) for names in states], scope[-1]
-    count, size, parents = math.prod(shape[:-1]), shape[-1], len(scope) - 1
-    rows: dict[Scope | str, int] = {}
-    words: list[str] = []
-    places: list[int] = []
-    expected = "'( STATES )', 'table' or 'default', numbers and ';'"
-    for statement in source.matches(_STATEMENT, *block.span(3), expected):
-        labels, keyword, numbers = statement.groups()
-        entries, place = numbers.replace(",", " ").split(), statement.start()
-        keys: Sequence[Scope | str] = (keyword.lower() if keyword else tuple(_listed(labels, parents)),)
-        is_table = keys[0] == "table"
-        if len(entries) != (length := size * count if is_table else size):
-            source.fail(place, f"expected {length:,} numbers for {child!r}, got {len(entries):,}")
-        if is_table:
-            keys = list(product(*states[:-1]))
-            entries = [word for row in range(count) for word in entries[row::count]]
-        for key in keys:
-            if key in rows:
-                source.fail(place, f"this row of {child!r} is given twice")
-            rows[key] = len(places)
-            places.append(place)
-        words += entries
-    return _Rows(scope, shape, words, places, _order(source, block, scope, states, rows, places))
+def _table(
+    source: _Source, block: re.Match[str], scope: Scope, states: list[Sequence[Hashable]], known: _Labels
+) -> _Table:
+    """Rows are matched by their states' names."""
+    statements = _STATEMENT.findall(block[3].rstrip())
+    if statements and statements[-1][3]:
+        expected = "'( STATES )', 'table' or 'default', numbers and ';'"
+        source.unexpected(source.place(block, len(statements) - 1), block.end(3), expected)
+    keys = [keyword.lower() if keyword else known[labels] for labels, keyword, _, _ in statements]
+    rows = dict(zip(keys, range(len(keys)), strict=True))
+    if len(rows) < len(keys) or ("table" in rows and rows.keys() - {"table", "default"}):
+        source.fail(source.place(block, _first_repeat(keys)), f"this row of {scope[-1]!r} is given twice")
+    shape, whole = [*map(len, states)], rows.get("table")
+    order: Sequence[int] = (
+        _order(source, block, scope, states, rows)
+        if whole is None
+        else range(whole, whole + math.prod(shape[:-1]))
+    )
+    return _Table(scope, shape, block, [statement[2] for statement in statements], whole, order)
+
+
+def _first_repeat(keys: list[Scope | str]) -> int:
+    """The first statement that gives a row that an earlier one gave."""
+    seen: set[Scope | str] = set()
+    for statement, key in enumerate(keys):
+        if key in seen or (key == "table" and seen - {"default"}) or (key != "default" and "table" in seen):
+            return statement
+        seen.add(key)
+    return len(keys)
 
 
 def _order(
@@ -186,38 +211,81 @@ def _order(
     scope: Scope,
     states: list[Sequence[Hashable]],
     rows: dict[Scope | str, int],
-    places: list[int],
 ) -> list[int]:
     default = rows.pop("default", -1)
     order = [rows.pop(labels, default) for labels in product(*states[:-1])]
     for stray, row in rows.items():
+        place = source.place(block, row)
         if len(stray) != len(scope) - 1:
-            parents = list(scope[:-1])
-            source.fail(places[row], f"expected a state for each of the parents {parents}, got {stray}")
+            source.fail(place, f"expected a state for each of the parents {list(scope[:-1])}, got {stray}")
         for label, parent, names in zip(stray, scope, states, strict=False):
             if label not in names:
-                source.fail(places[row], unknown(f"state of {parent!r} called", label, names))
+                source.fail(place, unknown(f"state of {parent!r} called", label, names))
     if -1 in order:
         missing = next(islice(product(*states[:-1]), order.index(-1), None))
         source.fail(block.start(), f"{scope[-1]!r} has no row for ({', '.join(map(str, missing))})")
     return order
 
 
-def _factors(source: _Source, tables: list[_Rows]) -> list[tuple[Scope, Array]]:
-    """All the numbers are converted and checked at once, since most tables are tiny."""
-    words = list(chain.from_iterable(table.words for table in tables))
-    lengths = np.repeat([table.shape[-1] for table in tables], [len(table.places) for table in tables])
-    values, starts = weights(words), lengths.cumsum() - lengths
-    with np.errstate(over="ignore"):
-        totals = np.add.reduceat(values, starts)
-    for row in np.flatnonzero(~(np.abs(totals - 1) <= ROW_TOLERANCE))[:1]:
-        place, child = [(place, table.scope[-1]) for table in tables for place in table.places][row]
-        for entry in np.flatnonzero(np.isnan(values[starts[row] :][: lengths[row]]))[:1]:
-            source.fail(place, bad_weight(words[starts[row] + entry]))
-        source.fail(place, f"the probabilities of {child!r} must sum to 1, got {totals[row]:.6g}")
-    factors, stop = [], 0
-    for table in tables:
-        start, stop = stop, stop + len(table.words)
-        rows = values[start:stop].reshape(-1, table.shape[-1])
-        factors.append((table.scope, rows.take(table.order, 0).reshape(table.shape)))
-    return factors
+class _Entries:
+    """The numbers of all the tables. They are converted and checked at once, since most tables are tiny."""
+
+    def __init__(self, source: _Source, tables: list[_Table]) -> None:
+        self._source, self._tables = source, tables
+        self._text = ";".join(chain.from_iterable(table.numbers for table in tables)).encode() + b";"
+        ends = (np.frombuffer(self._text, np.uint8) == ord(";")).nonzero()[0]
+        self._text = self._text.translate(_TO_SPACES)
+        self._values, self._offsets = weights(self._text)
+        self._starts = np.concatenate([[0], self._offsets.searchsorted(ends)])  # each statement's first entry
+        self._firsts = [
+            0,
+            *accumulate(len(table.numbers) for table in tables),
+        ]  # each table's first statement
+
+    def factors(self) -> list[tuple[Scope, Array]]:
+        sizes = np.repeat([table.shape[-1] for table in self._tables], np.diff(self._firsts))
+        rows, wholes = np.ones_like(sizes), []
+        for table, first in zip(self._tables, self._firsts, strict=False):
+            if table.whole is not None and len(table.order) > 1:
+                rows[first + table.whole] = len(table.order)
+                wholes.append(first + table.whole)
+        self._require_numbers(sizes * rows)
+        for statement in wholes:  # in which the child changes slowest
+            entries = self._values[self._starts[statement] : self._starts[statement + 1]]
+            entries[:] = entries.reshape(sizes[statement], -1).T.flatten()
+        self._require_distributions(sizes.repeat(rows))
+        factors = []
+        for table, (start, stop) in zip(
+            self._tables, pairwise(self._starts[self._firsts].tolist()), strict=True
+        ):
+            listed = self._values[start:stop].reshape(-1, table.shape[-1])
+            factors.append((table.scope, listed.take(table.order, 0).reshape(table.shape)))
+        return factors
+
+    def _require_numbers(self, lengths: Array) -> None:
+        found = np.diff(self._starts)
+        for statement in (found != lengths).nonzero()[0][:1]:
+            place, child = self._located(statement)
+            self._source.fail(
+                place, f"expected {lengths[statement]:,} numbers for {child!r}, got {found[statement]:,}"
+            )
+        for entry in np.isnan(self._values).nonzero()[0][:1]:
+            place = self._located(self._statement_of(entry))[0]
+            self._source.fail(place, bad_weight(word_at(self._text, self._offsets[entry])))
+
+    def _require_distributions(self, lengths: Array) -> None:
+        starts = lengths.cumsum() - lengths
+        with np.errstate(over="ignore"):
+            totals = np.add.reduceat(self._values, starts)
+        for row in (np.abs(totals - 1) > ROW_TOLERANCE).nonzero()[0][:1]:
+            place, child = self._located(self._statement_of(starts[row]))
+            self._source.fail(place, f"the probabilities of {child!r} must sum to 1, got {totals[row]:.6g}")
+
+    def _statement_of(self, entry: int) -> int:
+        return int(self._starts.searchsorted(entry, "right")) - 1
+
+    def _located(self, statement: int) -> tuple[int, Hashable]:
+        """Its offset in the file, and its table's variable."""
+        number = bisect_right(self._firsts, statement) - 1
+        table = self._tables[number]
+        return self._source.place(table.block, statement - self._firsts[number]), table.scope[-1]

@@ -12,7 +12,8 @@ import numpy as np
 
 from partita.algorithms.graph import Array
 from partita.errors import FormatError
-from partita.formats.text import line_ends, reals
+from partita.formats.decimals import reals
+from partita.formats.text import line_ends
 from partita.jit import jit
 
 MAX_VARIABLES = 1 << 22
@@ -109,8 +110,7 @@ class Lines:
 
     def log_weights(self, fields: Fields) -> Array:
         numbers, is_word = fields.values.astype(np.float64), fields.values < _OTHER // 2
-        words = _words(np.frombuffer(self.text, np.uint8), fields.values[is_word] - _OTHER)
-        numbers[is_word] = reals(words.tobytes().decode().split())
+        numbers[is_word] = reals(self.text, fields.values[is_word] - _OTHER)
         self.require(numbers < np.inf, "a log-probability must be a number or -inf", fields.rows)
         return numbers
 
@@ -192,17 +192,6 @@ def _look_up(ids: Array, sought: Array) -> tuple[Array, int]:
     for i, name in enumerate(sought):
         found[i] = place[name] if 0 <= name < size else -1
     return found, -1
-
-
-@jit
-def _words(text: Array, offsets: Array) -> Array:
-    """The fields that begin at these offsets, each followed by a space."""
-    words, end = np.empty(len(text) + 1, np.uint8), 0
-    for at in offsets:
-        while at < len(text) and text[at] > 32:
-            words[end], end, at = text[at], end + 1, at + 1
-        words[end], end = 32, end + 1
-    return words[:end]
 
 
 @jit

@@ -2,12 +2,9 @@
 
 import math
 import re
-from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from partita import memory
 from partita.errors import FormatError
@@ -44,22 +41,9 @@ def line_ends(text: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
-def is_plain(numbers: str) -> bool:
-    """Python also reads 1_0, and the digits of other scripts, which no format allows."""
-    return numbers.isascii() and "_" not in numbers
-
-
 def real(word: str) -> float:
-    """NaN if it is no number."""
+    """NaN if it is no number. Python also reads 1_0, and the digits of other scripts, which no format allows."""
     try:
-        return float(word) if is_plain(word) else math.nan
+        return float(word) if word.isascii() and "_" not in word else math.nan
     except ValueError:
         return math.nan
-
-
-def reals(words: Sequence[str]) -> NDArray[np.float64]:
-    """`real` of each."""
-    if is_plain("".join(words)):
-        with suppress(ValueError):
-            return np.array(words, np.float64)
-    return np.array([real(word) for word in words])

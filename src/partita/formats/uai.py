@@ -22,14 +22,12 @@ class _Words:
 
     def __init__(self, path: Path, text: str, start: int = 0) -> None:
         self._path, self._first_line = path, 1 + text.count("\n", 0, start)
-        self._text = re.sub("#.*", "", text[start:])
-        self.all, self.at = self._text.split(), 0
+        self.text = re.sub("#.*", "", text[start:])
+        self.all, self.at = self.text.split(), 0
 
     def fail(self, place: int, cause: str) -> NoReturn:
-        word = next(
-            islice(re.finditer(r"\S+", self._text), max(min(place, len(self.all) - 1), 0), None), None
-        )
-        line = self._first_line + self._text.count("\n", 0, word.start() if word else 0)
+        word = next(islice(re.finditer(r"\S+", self.text), max(min(place, len(self.all) - 1), 0), None), None)
+        line = self._first_line + self.text.count("\n", 0, word.start() if word else 0)
         raise FormatError(f"{self._path}, line {line}: {cause}")
 
     def skip(self, count: int, what: str) -> slice:
@@ -70,7 +68,7 @@ def read_uai(path: Path, text: str, header: re.Match[str]) -> Tables:
         if len(set(scopes[-1])) < width:
             words.fail(words.at - 1, f"table {table} names a variable twice: {scopes[-1]}")
 
-    values, factors = weights(words.all), []
+    values, factors = weights(words.text.encode())[0], []
     for table, scope in enumerate(scopes):
         shape = [sizes[variable] for variable in scope]
         length = words.integer(f"the length of table {table}")

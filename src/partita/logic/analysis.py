@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from partita.algorithms import determinism, smoothing
-from partita.algorithms.graph import Array, Graph, conjoined, first_occurrences, simplified
+from partita.algorithms.graph import Array, Graph, first_occurrences, simplified, under_gate
 from partita.algorithms.layering import Layers, layered
 from partita.algorithms.placement import Placement
 from partita.algorithms.scopes import Gaps, find_gaps
@@ -112,7 +112,10 @@ class Analysis:
         """The graph with these leaves as constants, and then conjoined with the true ones."""
         self.require_decomposable()  # substitution could hide that it is not
         rest = simplified(self.simple, false, true)[0]
-        whole, contradicted = conjoined(rest, true), np.array([*{*true.tolist()} & {*false.tolist()}], int)
+        whole, contradicted = (
+            under_gate(rest, False, true),
+            np.array([*{*true.tolist()} & {*false.tolist()}], int),
+        )
         is_simple = len(true) and not len(contradicted) and not smoothing.is_constant(rest)
         return whole if is_simple else simplified(whole, contradicted)[0]
 
