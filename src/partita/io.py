@@ -34,7 +34,7 @@ _PROMISED_BY = {
     "sdd": "the SDD format",
 }
 _SNIFFED = 1 << 14  # the bytes in which a network's header is sought, unless the file's name promises one
-_SIGNS_OF_NETWORKS = "{", "(", "markov", "bayes"  # each header has one, and they are quicker to look for
+_NETWORK_WORDS = "network", "variable", "probability", "markov", "bayes"  # quicker to seek than the headers
 
 
 def read(path: PathLike, vtree: Vtree | PathLike | None = None, num_vars: int | None = None) -> Any:
@@ -106,7 +106,7 @@ def _suffix(path: Path) -> str:
 
 def _network(path: Path, text: bytes) -> MarkovNetwork | None:
     start = (text if _suffix(path) in (".bif", ".uai") else text[:_SNIFFED]).decode(errors="ignore")
-    if not any(map(start.lower().__contains__, _SIGNS_OF_NETWORKS)):
+    if not any(map(start.lower().__contains__, _NETWORK_WORDS)):
         return None
     header = None if (is_bif := bif.HEADER.search(start)) else uai.HEADER.search(start)
     if not is_bif and not header:

@@ -47,10 +47,8 @@ def find_overlap(graph: Graph) -> int | None:
 @jit
 def _is_proved(graph: Graph, point: Array) -> bool:
     leaves, nodes = graph.leaves, graph.leaves + len(graph.is_or)
-    value, guard = (
-        np.empty(nodes, np.int64),
-        np.empty(nodes, np.int64),
-    )  # a node's own, and its first factor's
+    value = np.empty(nodes, np.int64)
+    guard = np.empty(nodes, np.int64)  # the value of each node's first factor
     met, queue = np.full(leaves, -1), np.empty(len(graph.children) + 2, np.int64)
     visits = _VISITS_PER_EDGE * len(graph.children)
     for leaf in range(leaves):

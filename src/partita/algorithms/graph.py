@@ -50,13 +50,13 @@ def first_occurrences(values: Array) -> Array:
 def pruned(graph: Graph) -> tuple[Graph, Array]:
     """The gates that the root reaches, children first whatever their order was, and the old number of each."""
     gates = walk(graph)[0]
-    return _renumbered(graph, gates), gates
+    return renumbered(graph, gates), gates
 
 
 def trimmed(graph: Graph) -> tuple[Graph, Array]:
     """`pruned`, and quicker, for a graph whose children already come first. The gates keep their order."""
     gates = _reached(graph)
-    return graph if len(gates) == len(graph.is_or) else _renumbered(graph, gates), gates
+    return graph if len(gates) == len(graph.is_or) else renumbered(graph, gates), gates
 
 
 @jit
@@ -81,27 +81,32 @@ def walk(graph: Graph) -> tuple[Array, Array, int]:
     leaves, count = graph.leaves, len(graph.is_or)
     state = np.zeros(leaves + count, np.int8)  # 1 while a node is on the path, and 2 once it is left
     gates, met, path = np.empty(count, np.int32), np.empty(leaves, np.int32), np.empty(count + 1, np.int32)
-    cursor = graph.offsets.copy()
+    resume = np.empty(count + 1, np.int64)  # the next edge of each gate on the path
+    if graph.root < leaves:
+        met[0] = graph.root
+        return gates[:0], met[:1], -1
     finished = found = depth = 0
-    node = graph.root
-    while True:
+    gate = graph.root - leaves
+    edge, state[graph.root] = graph.offsets[gate], 1
+    while depth >= 0:
+        if edge == graph.offsets[gate + 1]:
+            gates[finished], state[leaves + gate], finished, depth = gate, 2, finished + 1, depth - 1
+            gate, edge = path[depth], resume[depth]
+            continue
+        node, edge = graph.children[edge], edge + 1
         if state[node] == 1:
             return gates[:finished], met[:found], node - leaves
         if state[node] == 0 and node < leaves:
             met[found], state[node], found = node, 2, found + 1
         elif state[node] == 0:
-            path[depth], state[node], depth = node - leaves, 1, depth + 1
-        while depth and cursor[path[depth - 1]] == graph.offsets[path[depth - 1] + 1]:
-            depth -= 1
-            gates[finished], state[leaves + path[depth]], finished = path[depth], 2, finished + 1
-        if not depth:
-            return gates[:finished], met[:found], -1
-        node = graph.children[cursor[path[depth - 1]]]
-        cursor[path[depth - 1]] += 1
+            path[depth], resume[depth], state[node], depth = gate, edge, 1, depth + 1
+            gate, edge = node - leaves, graph.offsets[node - leaves]
+    return gates[:finished], met[:found], -1
 
 
 @jit
-def _renumbered(graph: Graph, gates: Array) -> Graph:
+def renumbered(graph: Graph, gates: Array) -> Graph:
+    """Only these gates, in this order."""
     number = np.empty(graph.leaves + len(graph.is_or), np.int32)
     is_or, offsets = np.empty(len(gates), np.bool_), np.zeros(len(gates) + 1, np.int64)
     for leaf in range(graph.leaves):

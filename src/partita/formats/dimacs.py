@@ -15,11 +15,11 @@ from partita.formats.lines import NUMBERS, WORDS, Lines
 from partita.formats.text import real
 
 _DIRECTIVE = re.compile(
-    rb"^ *(?:(w(?= +[-+\d])|c +p +(?:weight|show))\b(.*)"
+    rb"\n *(?:(w(?= +[-+\d])|c +p +(?:weight|show))\b(.*)"
     # These may begin a real comment, so a number must follow, or what may be meant for one.
     rb"|(c +(?:weights|ind)) +((?:[-+.\d\x80-\xff]|nan\b|inf\b).*)"
     rb"|c +t +(pw?mc)\b)",
-    re.IGNORECASE | re.MULTILINE,
+    re.IGNORECASE,
 )
 _DECIMALS = Context(40, traps=[DivisionByZero, InvalidOperation, Overflow, Underflow])  # not the user's own
 
@@ -89,7 +89,7 @@ class _Directives:
                 (m[2] or m[4] or b"").decode().split(),
                 m.start(),
             )
-            for m in _DIRECTIVE.finditer(text, 0, end if end >= 0 else len(text))
+            for m in _DIRECTIVE.finditer(b"\n" + (text[:end] if end >= 0 else text))
         ]
 
     def shown(self) -> frozenset[int] | None:

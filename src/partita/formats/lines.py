@@ -196,11 +196,8 @@ def _look_up(ids: Array, sought: Array) -> tuple[Array, int]:
 
 @jit
 def _scan(text: Array, lines: int) -> tuple[Array, Array, Array, Array, Array]:
-    numbers, letters, starts = (
-        np.empty(lines, np.int32),
-        np.empty(lines, np.uint8),
-        np.empty(lines + 1, np.int64),
-    )
+    numbers, letters = np.empty(lines, np.int32), np.empty(lines, np.uint8)
+    starts = np.empty(lines + 1, np.int64)
     values = np.empty(len(text) // 2 + 1, np.int64)  # pages that are never touched cost nothing
     at = rows = fields = 0
     number, fresh, size = 1, True, len(text)
@@ -229,10 +226,5 @@ def _scan(text: Array, lines: int) -> tuple[Array, Array, Array, Array, Array]:
                 continue
         values[fields], fields = (-value if negative else value) if is_integer else _OTHER + first, fields + 1
     starts[rows] = fields
-    return (
-        numbers[:rows],
-        letters[:rows],
-        starts[:rows],
-        starts[1 : rows + 1] - starts[:rows],
-        values[: fields + 1],
-    )
+    counts = starts[1 : rows + 1] - starts[:rows]
+    return numbers[:rows], letters[:rows], starts[:rows], counts, values[: fields + 1]

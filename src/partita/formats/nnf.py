@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from partita.algorithms.graph import Array, Extension, Graph, leaves_only, pruned, spans, trimmed, walk
+from partita.algorithms.graph import Array, Extension, Graph, leaves_only, renumbered, spans, trimmed, walk
 from partita.formats.header import Document
 from partita.formats.lines import MAX_VARIABLES, NUMBERS, Lines
 from partita.jit import jit
@@ -50,7 +50,8 @@ def read_c2d(document: Document, num_vars: int | None) -> Circuit:
     graph = Extension(leaves_only(2 * num_vars))
     graph.add(is_or, counts, node[children])
     root = node[-1] if len(lines) else graph.add(False, np.zeros(1), np.zeros(0))[0]  # dsharp's "true"
-    return _circuit(trimmed(graph.whole(graph.graph.children, root)), np.append(gates.number, 0))
+    result, kept = trimmed(graph.whole(graph.graph.children, root))
+    return Circuit(result, np.append(gates.number, 0)[kept])
 
 
 def read_d4(document: Document, num_vars: int | None) -> Circuit:
@@ -97,9 +98,10 @@ def read_d4(document: Document, num_vars: int | None) -> Circuit:
         graph.whole(graph.graph.children, first + root),
         np.append(arcs.number[labelled], nodes.number),
     )
-    if (cycle := walk(whole)[2]) >= 0:
+    gates, _, cycle = walk(whole)
+    if cycle >= 0:
         lines.fail(int(np.searchsorted(lines.number, numbers[cycle])), "the circuit has a cycle through here")
-    return _circuit(pruned(whole), numbers)
+    return Circuit(renumbered(whole, gates), numbers[gates])
 
 
 def read_sdd(document: Document, num_vars: int) -> Circuit:
@@ -118,7 +120,8 @@ def read_sdd(document: Document, num_vars: int) -> Circuit:
     document.require_all(len(lines), max(document.sizes[0], 1), "nodes")
     document.require_whole_last_line(names, children)
     graph, rows = _sdd_graph(2 * num_vars, lines.letter, _literals(leaves, 2, num_vars), sizes, children)
-    return _circuit(trimmed(graph), lines.number[rows])
+    graph, gates = trimmed(graph)
+    return Circuit(graph, lines.number.take(rows.take(gates)))
 
 
 @jit
@@ -150,11 +153,6 @@ def _literals(lines: Lines, index: int, num_vars: int) -> Array:
     literals = lines.column(index, "the literal")
     lines.require_variables(np.abs(literals), num_vars)
     return leaves_of(literals, num_vars)
-
-
-def _circuit(kept: tuple[Graph, Array], numbers: Array) -> Circuit:
-    """From a graph and the old number of each of its gates, and the lines of the old gates."""
-    return Circuit(kept[0], numbers.take(kept[1]))
 
 
 def c2d_text(graph: Graph) -> bytes:
