@@ -258,3 +258,16 @@ def test_the_second_derivative_of_the_total_weight(multiroot):
     weights, hessian = torch.rand(3, 3, dtype=torch.float64), torch.autograd.functional.hessian
     weights[0, 1] = 0
     close(hessian(total, weights, vectorize=multiroot), hessian(by_enumeration, weights))
+
+
+@pytest.mark.parametrize("multiroot", [False, True])
+def test_a_total_weight_of_zero_has_a_value_but_no_gradient(multiroot):
+    """Raising one zero weight would make a tree, so a gradient of zero would be wrong."""
+    weights = torch.ones(3, 3, dtype=torch.float64)
+    weights[:, 1] = 0
+    d = NonProjectiveDependencyCRF(weights, multiroot=multiroot)
+    assert d.evaluate(StdSemiring) == 0
+    with pytest.raises(ValueError, match="no gradient"):
+        d.marginals_in(StdSemiring)
+    with pytest.raises(ValueError, match="no gradient"):
+        NonProjectiveDependencyCRF(weights.requires_grad_(), multiroot=multiroot).evaluate(StdSemiring)

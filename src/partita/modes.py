@@ -26,3 +26,9 @@ def constant_when_traced(function: Function) -> Function:
     """`torch.compiler.assume_constant_result`, which would import Dynamo: run the function, and do not trace it."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
+
+
+def may_be_differentiated(*tensors: torch.Tensor) -> bool:
+    """In reverse mode only. Under a transform, `requires_grad` does not tell."""
+    is_wanted = is_transformed() or any(tensor.requires_grad for tensor in tensors)
+    return is_wanted and torch.is_grad_enabled() and not is_forward_mode()

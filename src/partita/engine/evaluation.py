@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from partita import checks
+from partita import checks, modes
 from partita.engine import choices
 from partita.engine.layout import aligned
-from partita.engine.portable.isolation import isolated, may_be_differentiated
+from partita.engine.portable.isolation import isolated
 from partita.engine.problem import OPERATIONS, Problem, prefers_operations
 from partita.errors import ImpossibleError
 from partita.semirings import (
@@ -39,7 +39,7 @@ def value(problem: Problem, semiring: Semiring, seconds: Sequence[Tensor], of_we
     is_sparse = type(semiring) is SparseMaxSemiring and choices.applies(problem, semiring)
     if is_sparse or (_acts_as(semiring, SampledSemiring, TempMax) and not problem.program.divides):
         inputs = seconds or problem.scores
-        if is_sparse or may_be_differentiated(*inputs):
+        if is_sparse or modes.may_be_differentiated(*inputs):
             total, slopes = _slopes(problem, semiring, len(inputs), of_weights)
             whole = [tensor.expand_as(slope) for tensor, slope in zip(inputs, slopes, strict=True)]
             return _WithSlopes.apply(total.detach(), *whole, *slopes)  # type: ignore[no-any-return]

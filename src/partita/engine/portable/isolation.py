@@ -14,20 +14,16 @@ from partita import modes
 from partita.engine.layout import aligned
 
 
-def may_be_differentiated(*tensors: Tensor) -> bool:
-    """In reverse mode only. Under a transform, `requires_grad` does not tell."""
-    is_wanted = modes.is_transformed() or any(tensor.requires_grad for tensor in tensors)
-    return is_wanted and torch.is_grad_enabled() and not modes.is_forward_mode()
-
-
 def isolated(compute: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) -> Sequence[Tensor]:
     """`compute(*inputs)`. Every tensor's first dimension is the items, and the first result has their values."""
-    if not may_be_differentiated(*inputs):
+    if not modes.may_be_differentiated(*inputs):
         return compute(*inputs)
     token, *entered = _Enter.apply(*inputs)
-    kept = [new if may_be_differentiated(old) else old for old, new in zip(inputs, entered, strict=True)]
+    kept = [
+        new if modes.may_be_differentiated(old) else old for old, new in zip(inputs, entered, strict=True)
+    ]
     results = compute(*kept)
-    if not may_be_differentiated(*results):
+    if not modes.may_be_differentiated(*results):
         return results
     return _Leave.apply(token, *results)  # type: ignore[no-any-return]
 

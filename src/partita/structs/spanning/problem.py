@@ -6,7 +6,7 @@ from math import inf, nan
 import torch
 from torch import Tensor
 
-from partita import checks, memory
+from partita import checks, memory, modes
 from partita.engine import Problem
 from partita.engine.problem import OPERATIONS
 from partita.semirings import ExpectationSemiring, Semiring, StdSemiring
@@ -89,8 +89,7 @@ class SpanningProblem(Problem):
             )
         scores = self.scores[0].detach().double()
         if type(semiring) is StdSemiring:
-            message = "weights of non-projective trees must not be negative: a pivot could cancel to zero"
-            scores = checks.unless(self._live(scores < 0), scores, message)
+            scores = self._with_sound_pivots(scores)
         elements = semiring.convert(torch.stack([scores, scores], -1) if semiring.is_paired else scores)
         zero = elements.new_tensor(semiring.zero)
         is_zero = (elements == zero).reshape(*scores.shape, zero.numel()).all(-1)
@@ -98,6 +97,16 @@ class SpanningProblem(Problem):
         order = self.with_scores([logs])._order()
         value = self._plain(order.apply(self.scores[0], 1.0)).evaluate(semiring, [*map(order.apply, seconds)])
         return order.unless_impossible(value, semiring.unconvert(zero))
+
+    def _with_sound_pivots(self, weights: Tensor) -> Tensor:
+        """Plain weights, once it is known that the elimination will not divide by zero where that matters."""
+        message = "weights of non-projective trees must not be negative: a pivot could cancel to zero"
+        weights = checks.unless(self._live(weights < 0), weights, message)
+        if not modes.may_be_differentiated(self.scores[0]):
+            return weights
+        message = "non-projective trees whose total weight is zero have no gradient in plain weights"
+        is_zero = self.with_scores([weights.log()])._search("best_if_any")[..., 0] == ABSENT
+        return checks.unless(is_zero, weights, message)
 
     def _order(self) -> Order:
         if self.multiroot:
