@@ -174,6 +174,20 @@ def test_modes_change_nothing(model, mode):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+def test_a_gradient_needs_none_of_the_callers_tensors(kind):
+    model = kind(regions.chain(3), inputs.Categorical(3), 2)
+    x, observed = torch.tensor([[1, 2, 0], [0, 1, 1]]), torch.tensor([True, False, True])
+    expected = torch.autograd.grad(model.loss(x, observed), [*model.parameters()])
+    with torch.inference_mode():
+        frozen = x.clone(), observed.clone()
+    losses = model.loss(*frozen), model.loss(x, observed)
+    x.zero_()
+    observed.logical_not_()
+    for loss in losses:
+        near(torch.autograd.grad(loss, [*model.parameters()], create_graph=True), expected)
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_half_types_are_computed_in_float32(kind):
     options = {} if kind is MonotonicCircuit else {"complex": False}
     model = kind(regions.chain(3), inputs.Categorical(3), 2, **options).bfloat16()
@@ -212,6 +226,15 @@ def test_transforms(model):
     near(torch.vmap(model.log_prob)(x), model.log_prob(x))
     slopes = torch.func.grad(lambda p: torch.func.functional_call(model, p, x).sum())(parameters)
     near([*slopes.values()], torch.autograd.grad(model.log_prob(x).sum(), [*parameters.values()]))
+
+
+@pytest.mark.parametrize("rows", [ROWS, [[NAN, 1, NAN, NAN]], [[NAN] * 4]], ids=["some", "one", "none"])
+def test_recorded_and_batched_gradients(model, rows):
+    logs, parameters = model.double().log_prob(rows), [*model.parameters()]
+    expected = torch.autograd.grad(logs.sum(), parameters, retain_graph=True)
+    near(torch.autograd.grad(logs.sum(), parameters, create_graph=True), expected)
+    each = torch.autograd.grad(logs, parameters, torch.eye(len(rows)).double(), is_grads_batched=True)
+    near([slopes.sum(0) for slopes in each], expected)
 
 
 def test_second_derivatives(model):

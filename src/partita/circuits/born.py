@@ -18,7 +18,6 @@ from partita.circuits.evidence import Evidence
 from partita.circuits.initial import initialize
 from partita.dense import born, evaluate
 from partita.dense.exact import log_sums
-from partita.dense.recomputed import is_tracked
 from partita.inputs import Input
 from partita.inputs.bases import basis_of
 from partita.regions import RegionGraph
@@ -124,8 +123,6 @@ class BornCircuit(TensorCircuit, ComplexModule):
     def _log_prob(self, rows: Evidence, stacks: Sequence[Tensor], trusts: bool) -> Tensor:
         network, log_shares = self._trusted(stacks) if trusts else self._derived.get(stacks, self._normalized)
         logs = born.log_marginal(network, rows.values, None if rows.is_complete else rows.observed)
-        if is_tracked(stacks[0]) and not logs.requires_grad:  # a unitary circuit with nothing observed
-            logs = logs + stacks[0][:0].sum().real
         return log_sums(logs + log_shares)
 
     def _draws(

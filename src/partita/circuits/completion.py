@@ -22,9 +22,8 @@ def draws(
     step = _rows_at_once(mixtures, weighing is not None)
 
     def walks(logs: Tensor | None, rows: Tensor) -> Tensor:
-        uniforms = torch.rand(
-            len(plan.width), len(rows), dtype=torch.float64, device=device, generator=generator
-        )
+        shape = len(plan.width), len(rows)
+        uniforms = torch.rand(shape, dtype=torch.float64, device=device, generator=generator)
         reached = descent.descend(plan, mixtures.weights, logs, rows, uniforms)
         return _values(mixtures, reached, lambda density, own, which: density.draw(own, which, generator))
 

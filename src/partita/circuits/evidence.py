@@ -54,7 +54,7 @@ class Domain(torch.nn.Module):
         if x.is_floating_point():
             seen = seen & ~x.isnan()
         elif self._is_surely_valid(x := x.long()):
-            codes = x if observed is None else x | (seen if hidden is None else mask).long() + MISSING
+            codes = x if observed is None else _with_missing(x, seen if hidden is None else mask)
             return Evidence(x, seen, codes, batch, observed is None, hidden)
         is_partial = observed is not None or x.is_floating_point()
         values = torch.where(seen, x, 0) if is_partial else x
@@ -122,6 +122,11 @@ class Domain(torch.nn.Module):
         checks.ends_with(name, values, len(self.inputs))
         tensor: Tensor = values
         return tensor
+
+
+def _with_missing(x: Tensor, observed: Tensor) -> Tensor:
+    """Quicker than `where`, since every bit of MISSING is set."""
+    return x | (observed.long() + MISSING)
 
 
 def _outward(bound: Tensor, sign: int, dtype: torch.dtype) -> Tensor:

@@ -54,9 +54,8 @@ class OrthogonalCircuit(ComplexModule):
             )
             for group in groups.values()
         ]
-        self._circuit = _compiled(
-            units, [f for group in groups.values() for v in group for f in functions[v]]
-        )
+        in_order = [f for group in groups.values() for v in group for f in functions[v]]
+        self._circuit = _compiled(units, in_order)
         weights = np.array([term.weight for unit in units for term in unit.terms], np.complex128)
         self.weights = Parameter(torch.tensor(weights if weights.imag.any() else weights.real))
 

@@ -133,9 +133,8 @@ class SquaredProduct:
             mass = self._diagonals(self._grams(sizes, allowed).cells[-1])[0]
             is_lost = is_lost & (mass * squares.shares > 0).any(1)
         message = "the amplitudes cancel, and leave a probability too near 0 to tell from rounding"
-        return self._unchecked_logs(
-            squares, root._replace(log_scale=checks.unless(is_lost, root.log_scale, message))
-        )
+        log_scale = checks.unless(is_lost, root.log_scale, message)
+        return self._unchecked_logs(squares, root._replace(log_scale=log_scale))
 
     def _unchecked_logs(self, squares: _Squares, root: Gram) -> Tensor:
         return log_of(self._diagonals(root)[0].clamp(min=0)) + root.log_scale.T + squares.log_shares
@@ -161,9 +160,8 @@ def _program(tree: Tree, decisions: Decisions, regions: Array) -> tuple[Program,
     nodes = Node(units, cell * cell_size(units), 0, ends - counts, ends, stride, NONE, NONE, NONE)
     identity = (size - 1) * units * columns
     values = Term(cell[is_vector], ones, 1 if tree.kronecker else units, units, identity)
-    elements = Term(
-        decisions.elements[:, 0], decisions.elements[:, 1], units, columns, regions * units * columns
-    )
+    primes, subs = decisions.elements.T
+    elements = Term(primes, subs, units, columns, regions * units * columns)
     roles = np.where(is_vector, is_vector.cumsum() - 1, np.where(cell < ones, Role.MIXED, Role.HIDDEN))
     terms = np.concatenate([records(values), records(elements)])
     return Program(tree.kronecker, records(nodes), terms, cell[:-1]), roles[None]

@@ -29,8 +29,8 @@ def can_run(operands: Operands) -> bool:
 
 def on_cpu(*tensors: Tensor) -> bool:
     """Whether a kernel that only a CPU has may read these."""
-    is_allowed = backends.backend.get() != "portable" and not modes.is_forward_mode()
-    return is_allowed and tensors[0].is_cpu and is_eager(*tensors)
+    is_allowed = tensors[0].is_cpu and backends.backend.get() != "portable" and not modes.is_forward_mode()
+    return is_allowed and is_eager(*tensors) and not any(map(modes.is_batched_gradient, tensors))
 
 
 def cpu_kernels(name: str) -> Any:

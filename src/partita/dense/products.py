@@ -3,6 +3,7 @@
 They are taken in the widest of the operands' and the result's types, with no wide copy where a kernel runs.
 """
 
+from math import prod
 from typing import Any
 
 import torch
@@ -23,7 +24,7 @@ def product(a: Tensor, b: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         result: Tensor = _Product.apply(a, b, dtype)
         return result
     widest = torch.promote_types(dtype, torch.promote_types(a.dtype, b.dtype))
-    return (a.flatten(1, -2).to(widest) @ b.to(widest)).to(dtype).view(*a.shape[:-1], b.shape[2])
+    return (_stacked(a).to(widest) @ b.to(widest)).to(dtype).view(*a.shape[:-1], b.shape[2])
 
 
 def add_product(base: Tensor, a: Tensor, b: Tensor, scale: float = 1.0, out: Tensor | None = None) -> Tensor:
@@ -34,6 +35,11 @@ def add_product(base: Tensor, a: Tensor, b: Tensor, scale: float = 1.0, out: Ten
     cpu_kernels("stacks").product_into(out, a, b, base, scale)
     torch.autograd.graph.increment_version(out)
     return out
+
+
+def _stacked(a: Tensor) -> Tensor:
+    """The repeats one below another. A batched gradient has no `flatten`."""
+    return a.reshape(len(a), prod(a.shape[1:-1]), a.shape[-1])
 
 
 def _is_plain(tensor: Tensor) -> bool:
@@ -67,6 +73,6 @@ class _Product(torch.autograd.Function):
         (a, b), (wants_a, wants_b, _) = ctx.saved_tensors, ctx.needs_input_grad
         return (
             product(gradient, b.mH, a.dtype) if wants_a else None,
-            product(a.flatten(1, -2).mH, gradient.flatten(1, -2), b.dtype) if wants_b else None,
+            product(_stacked(a).mH, _stacked(gradient), b.dtype) if wants_b else None,
             None,
         )

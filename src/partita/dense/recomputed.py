@@ -23,6 +23,11 @@ def is_plain_backward(cotangent: Tensor) -> bool:
     return is_eager(cotangent) and not (modes.is_batched_gradient(cotangent) or torch.is_grad_enabled())
 
 
+def depending_on(result: Tensor, *tensors: Tensor) -> Tensor:
+    """The result, with a gradient of zeros in each of these tensors that it was not computed from."""
+    return result + sum(tensor[None][:0].sum().real for tensor in tensors)
+
+
 def recomputed(fast: Computation, slow: Computation, *tensors: Tensor) -> Sequence[Tensor]:
     """`fast(*tensors)`. Only a backward pass runs `slow`, which must give the same."""
     results: Sequence[Tensor] = _Recomputed.apply(fast, slow, *tensors)
@@ -73,7 +78,9 @@ class _Never(_Once):
     def backward(ctx: Any, *_: Any) -> Any:
         raise NotImplementedError(ctx.message)
 
-    jvp = backward
+    @staticmethod
+    def jvp(ctx: Any, *_: Any) -> Any:
+        raise NotImplementedError(ctx.message)
 
 
 class _Completed(torch.autograd.Function):
@@ -91,9 +98,8 @@ class _Completed(torch.autograd.Function):
         with torch.enable_grad():
             tensors = [tensor.view_as(tensor) for tensor in ctx.saved_tensors]  # one may derive from another
             result, inputs = ctx.slow(*tensors), [*compress(tensors, wanted)]
-        slopes = iter(
-            torch.autograd.grad(result, inputs, cotangent, create_graph=is_recorded, allow_unused=True)
-        )
+            result = depending_on(result, *inputs)
+        slopes = iter(torch.autograd.grad(result, inputs, cotangent, create_graph=is_recorded))
         return None, None, *[next(slopes) if want else None for want in wanted]
 
 

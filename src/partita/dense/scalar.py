@@ -37,10 +37,8 @@ class ScalarCircuit:
 
     def log_mass(self, weights: Tensor, values: Tensor, hidden: Tensor) -> Tensor:
         """The log of the root's squared modulus, integrated over what is hidden, from the inputs' `Cells`."""
-        if weights.shape != self._terms[0].shape:
-            raise ValueError(
-                f"weights must have the shape {self._terms[0].shape}, got {tuple(weights.shape)}"
-            )
+        if weights.shape != (shape := self._terms[0].shape):
+            raise ValueError(f"weights must have the shape {shape}, got {tuple(weights.shape)}")
 
         def plainly(weights: Tensor, values: Tensor) -> Tensor:
             root = self._layers.root(weights, Cells(values, torch.zeros_like(values.real), hidden))

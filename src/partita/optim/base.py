@@ -67,18 +67,17 @@ class Optimizer(torch.optim.Optimizer):
 
 def _fitted(state: State, start: State) -> State:
     """The values of `state` in the tensors of `start`."""
-    came, expected = (
-        {
-            name: (tuple(own.shape), "complex" if own.is_complex() else "real")
-            for name, own in sorted(each.items())
-        }
-        for each in (state, start)
-    )
+    came, expected = _layout(state), _layout(start)
     if came != expected:
         raise ValueError(f"the optimizer's state must fit its parameter's shape, as {expected}, got {came}")
     fitted = {name: own.copy_(state[name]) for name, own in start.items()}
     number("the optimizer's step", fitted["step"].item())
     return fitted
+
+
+def _layout(state: State) -> dict[str, tuple[tuple[int, ...], str]]:
+    entries = sorted(state.items())
+    return {name: (tuple(own.shape), "complex" if own.is_complex() else "real") for name, own in entries}
 
 
 def number(name: str, value: Any, most: float = math.inf) -> float:

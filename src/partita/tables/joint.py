@@ -84,19 +84,15 @@ class Joint:
         kept = [(table * own.mT).log() for table, own in zip(self._tables, masses, strict=True)]
         mixtures = _Unnormalized(whole.plan, whole.groups, [*whole.weights, *kept])
         codes = torch.zeros(1, len(columns), dtype=torch.int64, device="cpu")
-        weighing = Weighing(
-            mixtures, (self._weights, [None] * len(kept)), Evidence(codes, codes == 0, codes, ())
-        )
+        evidence = Evidence(codes, codes == 0, codes, ())
+        weighing = Weighing(mixtures, (self._weights, [None] * len(kept)), evidence)
         return completion.draws(mixtures, weighing, count, generator)[:, 0].long().numpy()
 
     def _masses(self, parts: Sequence[Sequence[Column]]) -> list[Tensor]:
         """For each stack of leaves, how much of each state these parts keep, as (leaves, parts, states)."""
-        return [
-            torch.from_numpy(
-                np.array([[own[v].masses for own in parts] for v in group.variables]).repeat(group.copies, 0)
-            )
-            for group in self._mixtures.groups
-        ]
+        groups = self._mixtures.groups
+        masses = [np.array([[own[v].masses for own in parts] for v in group.variables]) for group in groups]
+        return [torch.from_numpy(own.repeat(g.copies, 0)) for own, g in zip(masses, groups, strict=True)]
 
     def _covering(self, parts: Sequence[Sequence[Column]]) -> tuple[Plan, Operands, Logs]:
         """A row for each of the parts, in which a leaf's unit has the sum of what it keeps."""

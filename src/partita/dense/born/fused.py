@@ -26,9 +26,8 @@ _CUTS_KEPT = 16
 
 def has_light_layers(plan: Plan) -> bool:
     """Whether the kernel's one thread is the quicker way to integrate everything out."""
-    return sum(count * rows * rows * columns for count, rows, columns in plan.shapes) <= _LAYER_WORK * len(
-        plan.layers
-    )
+    work = sum(count * rows * rows * columns for count, rows, columns in plan.shapes)
+    return work <= _LAYER_WORK * len(plan.layers)
 
 
 def flat_weights(own: Program, weights: Sequence[Tensor]) -> Tensor:
@@ -44,16 +43,14 @@ def integrate(own: Program, weights: Tensor, tables: Sequence[Tensor]) -> Tensor
 
 def identities(plan: Plan) -> Tensor:
     """The shared cells of a unitary circuit."""
-    eyes = [
-        torch.eye(width, dtype=torch.float64, device="cpu")[None, None] for width in np.unique(plan.width)
-    ]
+    widths = np.unique(plan.width)
+    eyes = [torch.eye(width, dtype=torch.float64, device="cpu")[None, None] for width in widths]
     return packed(plan.derive(program, True), [Gram(eye, eye, eye.new_zeros(1, 1)) for eye in eyes])
 
 
 def root(own: Program, cells: Tensor) -> Gram:
-    return _unpacked(
-        own.root.width, cells[None, own.root.shared : own.root.shared + cell_size(own.root.width)]
-    )
+    start = own.root.shared
+    return _unpacked(own, cells[None, start : start + cell_size(own.root.width)])
 
 
 def packed(own: Program, grams: Grams) -> Tensor:
@@ -63,7 +60,7 @@ def packed(own: Program, grams: Grams) -> Tensor:
         reals = [torch.view_as_real(each.to(torch.complex128)).flatten(1) for each in (matrices, upper)]
         parts.append(torch.cat([pad(log_scale, (0, HEADER - 1)), *reals], 1).flatten())
     rest = torch.zeros(own.shared_size - sum(map(len, parts)), dtype=torch.float64, device="cpu")
-    rest[-4 * own.widest**2 :: 2] = 1
+    rest[HEADER - cell_size(own.widest) :: 2] = 1  # the real parts of the last cell's matrices
     return torch.cat([*parts, rest])
 
 
@@ -86,7 +83,7 @@ class Cut(NamedTuple):
         return Cut(own, parts, vectors, scales, gram.vector_doubt(plan, operands.dtype))
 
     def roots(self, shared: Tensor, weights: Tensor) -> Gram:
-        return _unpacked(self.program.root.width, _Roots.apply(self, shared, weights, self.vectors.cdouble()))
+        return _unpacked(self.program, _Roots.apply(self, shared, weights, self.vectors.to(torch.complex128)))
 
     def draw(
         self,
@@ -100,10 +97,8 @@ class Cut(NamedTuple):
         """Fills in the hidden variables of `out`, (draws, rows, variables), and gives the `roots`."""
         dtype = torch.promote_types(tables[0].dtype, torch.complex64)
         tables = [plain(table.to(dtype)).contiguous() for table in tables]
-        rows = self.rows(shared, weights, self.vectors.cdouble())
-        return _unpacked(
-            self.program.root.width, cpu_kernels("born").draw(rows, tables, shares, uniforms, out)
-        )
+        rows = self.rows(shared, weights, self.vectors.to(torch.complex128))
+        return _unpacked(self.program, cpu_kernels("born").draw(rows, tables, shares, uniforms, out))
 
     def rows(self, shared: Tensor, weights: Tensor, vectors: Tensor) -> Any:
         tensors = [plain(each).contiguous() for each in (shared, weights, vectors, self.log_scales)]
@@ -156,6 +151,7 @@ def _restrictions(plan: Plan) -> Any:
     return lru_cache(_CUTS_KEPT)(lambda nodes: plan.restricted(np.frombuffer(nodes, np.int64)))
 
 
-def _unpacked(width: int, roots: Tensor) -> Gram:
+def _unpacked(own: Program, roots: Tensor) -> Gram:
+    width = own.root.width
     matrices, upper = torch.view_as_complex(roots[:, HEADER:].view(-1, 2, 1, width, width, 2)).unbind(1)
     return Gram(matrices, upper.detach(), roots[:, :1].detach())

@@ -20,7 +20,7 @@ from partita.dense.exact import log_of
 from partita.dense.orthonormal import squared
 from partita.dense.plan import Plan
 from partita.dense.precision import widened
-from partita.dense.recomputed import with_higher_derivatives
+from partita.dense.recomputed import depending_on, is_tracked, with_higher_derivatives
 
 _MASKS_KEPT = 16
 _ENTRIES = 1 << 21  # of the matrices of one chunk of rows
@@ -39,12 +39,25 @@ def log_partition(network: Network) -> Tensor:
 def log_marginal(network: Network, x: Tensor, observed: Tensor | None) -> Tensor:
     """The same with the observed entries of x (rows, variables) held fixed, (rows, units). None observes all."""
     if observed is not None and not is_eager(x, observed, *network.tables):
-        return Conditioned(network, x, observed).log_diagonal()
-    if observed is None or observed.all():
-        operands, log_scale = network.operands(x, x.new_ones((), dtype=torch.bool).expand(x.shape))
-        values, own_scale = evaluate(network.plan, operands)
-        return log_of(squared(widened(values[:, 0]))) + 2 * (own_scale + log_scale[:, None])
+        logs = Conditioned(network, x, observed).log_diagonal()
+    elif observed is None or observed.all():
+        return _of_complete_rows(network, x)
+    else:
+        logs = _of_partial_rows(network, x, observed)
+    if network.is_unitary and network.is_tracked:  # it has not read the parameters of what is summed out
+        return depending_on(logs, *network.weights, *network.tables)
+    return logs
 
+
+def _of_complete_rows(network: Network, x: Tensor) -> Tensor:
+    operands, log_scale = network.operands(x, x.new_ones((), dtype=torch.bool).expand(x.shape))
+    values, own_scale = evaluate(network.plan, operands)
+    return log_of(squared(widened(values[:, 0]))) + 2 * (own_scale + log_scale[:, None])
+
+
+def _of_partial_rows(network: Network, x: Tensor, observed: Tensor) -> Tensor:
+    if network.is_tracked or is_tracked(x):  # autograd saves them, and the caller may edit its own
+        x, observed = x.clone(), observed.clone()
     sound = np.zeros(len(x), np.bool_)
     if network.is_unitary or _root_gram(network)[1]:
         logs, is_sound = _by_grams(network, x, observed)

@@ -45,9 +45,8 @@ def _by_kernel(
     cut, places, parts = network.cut(x, observed)[0], len(network.plan.width) + 1, []
     shares = log_shares.expand(int(network.plan.width[network.root])).softmax(0)
     for count in _batches(x, copies, 8 * places):
-        uniforms = torch.rand(
-            count, len(x), places, dtype=torch.float64, device=x.device, generator=generator
-        )
+        shape = count, len(x), places
+        uniforms = torch.rand(shape, dtype=torch.float64, device=x.device, generator=generator)
         parts.append(x.new_empty(count, *x.shape, dtype=torch.int64))
         roots = cut.draw(*network.flat, network.tables, shares, uniforms, parts[-1])
         logs, is_sound = roots.log_diagonal(network.allowed_gap)

@@ -84,9 +84,9 @@ class Algebra:
         return Matrix(block.start, *shape, block.row_stride, is_padded=True)
 
     def padded(self, a: Matrix) -> Matrix:
-        return (
-            a if a.is_padded else replace(self.empty(a.rows, a.columns).set(a), is_conjugate=a.is_conjugate)
-        )
+        if a.is_padded:
+            return a
+        return replace(self.empty(a.rows, a.columns).set(a), is_conjugate=a.is_conjugate)
 
     def transposed(self, a: Matrix) -> Matrix:
         out = self.empty(a.columns, a.rows)
@@ -105,6 +105,11 @@ class Algebra:
 
     def entrywise(self, a: Entries, b: Entries) -> Entries:
         return lambda *place: self.numbers.times(a(*place), b(*place))
+
+    def outer(self, u: Matrix, v: Entries) -> Entries:
+        """Each entry of the vector u times the vector v."""
+        top = llvm.constant(0)
+        return lambda row, *place: self.numbers.times(v(top, *place), self.spread(u.entry(0, row)))
 
     def spread(self, entry: Pointer) -> Value:
         return self.numbers.spread(entry.load(2))

@@ -28,9 +28,8 @@ def columns(plan: Plan) -> Columns:
     if plan.kronecker:
         first, second = np.divmod(first, np.where(right < 0, 1, plan.width[right]))
     order, matrix = plan.order[plan.variable[plan.order] < 0], np.where(plan.stack < 0, -1, plan.matrix_start)
-    return Columns(
-        order, plan.width, matrix, before[plan.term_start], np.stack([left, first, right, second], 1)
-    )
+    factors = np.stack([left, first, right, second], 1)
+    return Columns(order, plan.width, matrix, before[plan.term_start], factors)
 
 
 @jit
@@ -69,9 +68,8 @@ def descend(plan: Columns, weights: Reals, logs: Reals, rows: Array, uniforms: R
             if plan.matrix[node] >= 0:
                 if made_for[unit] != row:
                     made_for[unit] = row
-                    _score(
-                        below[unit], weights[plan.matrix[node] + unit * len(factors) :], factors, logs, row
-                    )
+                    logits = weights[plan.matrix[node] + unit * len(factors) :]
+                    _score(below[unit], logits, factors, logs, row)
                     if len(uniforms):
                         _accumulate(below[unit])
                 column = _drawn(below[unit], uniforms[node, walk]) if len(uniforms) else _largest(below[unit])

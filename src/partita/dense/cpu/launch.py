@@ -116,20 +116,9 @@ def run(
         slots=steps.slots,
     )
     fields = np.array(frame, np.int64)
-    arrays = (
-        fields,
-        steps.steps,
-        steps.terms,
-        stacks,
-        tensors,
-        gradients,
-        codes,
-        values,
-        exponents,
-        cotangents,
-    )
-    kernel = _kernel(dtype, plan.kronecker)
-    run_on_threads(kernel, fields.ctypes.data, tiling.threads, (arrays, progress, workspace))
+    read = steps.steps, steps.terms, stacks, tensors, codes, cotangents
+    written = fields, values, exponents, gradients, progress, workspace
+    run_on_threads(_kernel(dtype, plan.kronecker), fields.ctypes.data, tiling.threads, (read, written))
     return values, exponents, gradients
 
 

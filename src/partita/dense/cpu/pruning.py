@@ -16,12 +16,9 @@ def pruned(whole: Schedule, hidden: NDArray[np.bool_], tables: int) -> Schedule:
     is_output = step.kind == Kind.OUTPUT
     is_blank = np.append(hidden, True)[step.variable] & ~is_output
     is_kept = _spread(is_blank, step.first_term, step.end_term, term.left, term.right)
-    steps, terms, ones = (
-        whole.steps.compress(is_kept, 0),
-        whole.terms.copy(),
-        np.flatnonzero(is_blank[is_kept]),
-    )
-    step, term, numbers = Step(*steps.T), Term(*terms.T), is_kept.cumsum() - 1
+    steps, terms = whole.steps.compress(is_kept, 0), whole.terms.copy()
+    ones, numbers = np.flatnonzero(is_blank[is_kept]), is_kept.cumsum() - 1
+    step, term = Step(*steps.T), Term(*terms.T)  # views, through which the copies are edited
     step.kind[ones], step.stack[ones], step.index[ones], step.variable[ones] = Kind.LEAF, tables, 0, NONE
     term.left[:], term.right[:] = numbers[term.left], numbers[term.right]
     return replace(whole, steps=steps, terms=terms, work=whole.work * len(steps) // len(whole.steps))

@@ -59,9 +59,8 @@ def descend(sums: Sums, weights: Numbers, chart: Chart, seeds: Numbers) -> tuple
                 value, exponent = _term(sums, weights, chart, term, row)
                 slope, size, norm = slopes[cell, row], sizes[cell, row], values[cell, row].real
                 if hidden[cell, row]:
-                    slope = (
-                        value * _power(exponent - exponents[cell, row]) * (slope.real / norm if norm else 0.0)
-                    )
+                    per_norm = slope.real / norm if norm else 0.0
+                    slope = value * _power(exponent - exponents[cell, row]) * per_norm
                 factors = values[left, row] * values[right, row]
                 of_weights[term] += slope * factors.conjugate() * _power(size + exponent)
                 for child, other in ((left, right), (right, left)):

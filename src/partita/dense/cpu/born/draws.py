@@ -9,19 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from partita.codegen import llvm
-from partita.codegen.llvm import (
-    F32,
-    F64,
-    I64,
-    Local,
-    Operand,
-    Pointer,
-    Value,
-    loop,
-    maximum,
-    select,
-    when,
-)
+from partita.codegen.llvm import F32, F64, I64, Local, Operand, Pointer, Value, loop, maximum, select, when
 from partita.dense.born.gram import ROUNDING
 from partita.dense.born.program import Phase, Role, Visit
 from partita.dense.cpu.algebra import Algebra, Matrix, scaled, squared
@@ -110,9 +98,8 @@ class Draws:
         for draw in self._each():
             carried = self._carried(draw, node.width)
             _normalize(algebra.mix_rows(amplitudes, carried, table))
-            value = _choice(
-                states, lambda v: squared(amplitudes.entry(0, v)), self._uniform(draw, cell.number)
-            )
+            uniform = self._uniform(draw, cell.number)
+            value = _choice(states, lambda state: squared(amplitudes.entry(0, state)), uniform)
             place = self._place(draw) * drawing.variables + node.variable
             (Pointer.at(drawing.values, I64) + place).store(value)
             for unit in loop(0, node.width):
@@ -150,11 +137,7 @@ class Draws:
     def _after(self, algebra: Algebra, step: "_Step") -> Matrix:
         second = self._carried(step.draw, step.right.gram.rows)
         if self._row.kronecker:
-            step.folded.set(
-                algebra.entrywise(
-                    lambda _, *place: second(0, *place), lambda a, *_: algebra.spread(step.first.entry(0, a))
-                )
-            )
+            step.folded.set(algebra.outer(step.first, second))
         else:
             step.part.set(algebra.entrywise(step.first, second))
         return algebra.mix_columns(self._carried(step.draw, step.cell.node.width), step.weights, step.part)

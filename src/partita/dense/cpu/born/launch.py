@@ -120,10 +120,8 @@ def _launch(
     scratch_size = 2 * (own.widest + 16) * (12 * (longest + 16) + 24 * (own.widest + 16))
     own_size = 0 if rows.vectors is None else own.size
     sizes = [shards * size for size in (scratch_size, own_size, own_size * given.get("is_reverse", 0))]
-    memory.require(8 * sum(sizes), "the Gram recursion")
-    scratch, cells, slopes = (
-        _workspace.take(8 * sum(sizes))[: 8 * sum(sizes)].view(torch.float64).split(sizes)
-    )
+    memory.require(needed := 8 * sum(sizes), "the Gram recursion")
+    scratch, cells, slopes = _workspace.take(needed)[:needed].view(torch.float64).split(sizes)
     fields = dict.fromkeys(Frame._fields, 0) | {
         "shards": shards,
         "items": items,
@@ -207,6 +205,5 @@ def _compiled(name: str, kronecker: bool, emit: Callable[[Frame, Pointer, Value,
                     emit(frame, fields + len(frame), shard.get(), item)
                 shard.set(next_shard.increment())
 
-    return native.compiled(
-        f"{name}_{'kronecker' if kronecker else 'hadamard'}", whole, Path(__file__).parents[2]
-    )
+    product = "kronecker" if kronecker else "hadamard"
+    return native.compiled(f"{name}_{product}", whole, Path(__file__).parents[2])

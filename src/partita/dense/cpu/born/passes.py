@@ -55,13 +55,8 @@ def _root_in(row: Row, address: Value) -> Pointer:
 
 
 def _square(row: Row, cell: Cell, algebra: Algebra) -> None:
-    vector, numbers = row.vector(cell), algebra.numbers
-
-    def outer(unit: Value, column: Value, mask: Value) -> Any:
-        return numbers.times(
-            numbers.conjugate(vector(0, column, mask)), algebra.spread(vector.entry(0, unit))
-        )
-
+    vector = row.vector(cell)
+    outer = algebra.outer(vector, lambda *place: algebra.numbers.conjugate(vector(*place)))
     cell.gram.set(outer)
     cell.upper.set(outer)
     for unit in loop(0, cell.node.width):
