@@ -11,7 +11,7 @@ from partita import checks, memory, modes
 from partita.engine.portable import plans
 from partita.engine.portable.chart import Chart
 from partita.engine.portable.grid import Grid
-from partita.engine.portable.isolation import isolated, may_be_differentiated
+from partita.engine.portable.isolation import isolated
 from partita.engine.portable.tape import Tape
 from partita.engine.program import Cell, Group
 from partita.engine.request import Request
@@ -24,7 +24,7 @@ def evaluate(request: Request, semiring: Semiring, seconds: Sequence[Tensor] = (
 
 
 def _evaluate(request: Request, semiring: Semiring, tensors: Sequence[Tensor]) -> Tensor:
-    is_taped = may_be_differentiated(*tensors) and (modes.is_transformed() or checks.is_eager(*tensors))
+    is_taped = modes.may_be_differentiated(*tensors) and (modes.is_transformed() or checks.is_eager(*tensors))
     readers = [_reader(request, tensor, is_taped) for tensor in tensors]
 
     def leaf(grid: Grid, cell: Cell) -> Tensor:
@@ -39,7 +39,7 @@ def _evaluate(request: Request, semiring: Semiring, tensors: Sequence[Tensor]) -
 
 
 def _reader(request: Request, tensor: Tensor, is_taped: bool) -> Callable[[Grid, Cell], Tensor]:
-    if not (is_taped and may_be_differentiated(tensor)):
+    if not (is_taped and modes.may_be_differentiated(tensor)):
         return lambda grid, cell: grid.entries(tensor, cell)
     memory.require(16 * tensor.numel(), request, tensor.device)
     tape = Tape(tensor.double().flatten())
