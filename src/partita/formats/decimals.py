@@ -45,7 +45,7 @@ def _usual_reals(text: Array, starts: Array, powers: Array) -> Array:
     """NaN for a word of another form than -1.5e-3, and wherever the rounding is in doubt."""
 
     def code(at: int) -> int:
-        return int(text[at]) if at < len(text) else 0
+        return int(text[np.uint64(at)]) if at < len(text) else 0
 
     def past_sign(at: int) -> tuple[int, int]:
         return at + (code(at) == ord("-") or code(at) == ord("+")), -1 if code(at) == ord("-") else 1

@@ -20,6 +20,7 @@ MAX_VARIABLES = 1 << 22
 NUMBERS, WORDS = "0", "?"  # the letters of lines that begin with an integer, and with anything else
 
 _OTHER = -(1 << 62)  # a field that is not an integer is held as this plus its offset in the text
+_SPACE, _END = ord(" "), ord("\n")
 _IDS_PER_LINE = 8  # up to which ids index a table as they are
 Cause = str | Callable[[int], str]
 
@@ -41,7 +42,7 @@ class Lines:
 
     @staticmethod
     def of(path: Path, text: bytes) -> Lines:
-        return Lines(path, text, *_scan(np.frombuffer(text, np.uint8), line_ends(text) + 1))
+        return Lines(path, text, *_scan(np.frombuffer(text + b"\n", np.uint8), line_ends(text) + 1))
 
     def __len__(self) -> int:
         return len(self.number)
@@ -196,35 +197,51 @@ def _look_up(ids: Array, sought: Array) -> tuple[Array, int]:
 
 @jit
 def _scan(text: Array, lines: int) -> tuple[Array, Array, Array, Array, Array]:
+    """The text has so many lines, each with its end, which stops every loop."""
     numbers, letters = np.empty(lines, np.int32), np.empty(lines, np.uint8)
     starts = np.empty(lines + 1, np.int64)
     values = np.empty(len(text) // 2 + 1, np.int64)  # pages that are never touched cost nothing
-    at = rows = fields = 0
-    number, fresh, size = 1, True, len(text)
-    while at < size:
-        if text[at] <= 32:
-            number, fresh, at = number + (text[at] == 10), fresh or text[at] == 10, at + 1
-            continue
-        if fresh and text[at] == ord("c"):
-            while at < size and text[at] != 10:
+
+    def code(at: int) -> int:
+        return int(
+            np.int64(text[np.uint64(at)])
+        )  # unsigned, or each index is tested for counting from the end
+
+    def past_blanks(at: int) -> int:
+        while code(at) <= _SPACE and code(at) != _END:
+            at += 1
+        return at
+
+    def field(first: int) -> tuple[int, int]:
+        """Its value and its end."""
+        value, negative = 0, code(first) == ord("-")
+        digits = at = first + (negative | (code(first) == ord("+")))
+        while ord("0") <= code(at) <= ord("9"):
+            value, at = 10 * value + code(at) - ord("0"), at + 1
+        if 0 < at - digits <= 18 and code(at) <= _SPACE:
+            return -value if negative else value, at
+        while code(at) > _SPACE:
+            at += 1
+        return _OTHER + first, at
+
+    rows, fields, at = 0, 0, -1
+    for number in range(1, lines + 1):
+        at = past_blanks(at + 1)
+        if code(at) in (ord("c"), _END):
+            while code(at) != _END:
                 at += 1
             continue
-        first, value, negative = at, 0, text[at] == ord("-")
-        digits = at = at + (negative or text[at] == ord("+"))
-        while at < size and ord("0") <= text[at] <= ord("9"):
-            value, at = 10 * value + (int(text[at]) - ord("0")), at + 1
-        is_integer = 0 < at - digits <= 18 and (at == size or text[at] <= 32)
-        while at < size and text[at] > 32:
-            at += 1
-        if fresh:
-            lower = text[first] | 32
-            is_letter = at == first + 1 and ord("a") <= lower <= ord("z")
-            numbers[rows], starts[rows], fresh = number, fields, False
-            letters[rows] = lower if is_letter else ord(NUMBERS) if is_integer else ord(WORDS)
-            rows += 1
-            if is_letter:
-                continue
-        values[fields], fields = (-value if negative else value) if is_integer else _OTHER + first, fields + 1
+        lower, numbers[rows], starts[rows] = code(at) | 32, number, fields
+        is_letter = ord("a") <= lower <= ord("z") and code(at + 1) <= _SPACE
+        at = past_blanks(at + is_letter)
+        while code(at) != _END:
+            values[fields], at = field(at)
+            fields, at = fields + 1, past_blanks(at)
+        if is_letter:
+            letters[rows] = lower
+        else:
+            letters[rows] = ord(NUMBERS) if values[starts[rows]] > _OTHER // 2 else ord(WORDS)
+        rows += 1
     starts[rows] = fields
     counts = starts[1 : rows + 1] - starts[:rows]
     return numbers[:rows], letters[:rows], starts[:rows], counts, values[: fields + 1]
