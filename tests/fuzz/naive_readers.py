@@ -35,7 +35,7 @@ def document(text):
 
 
 def _is_data(row):
-    return re.match(r"([abd-zABD-Z] |[-+]?[0-9]+ )[-+]?[0-9]+ ", " ".join(row) + " ")
+    return re.match(r"([abd-zABD-Z] )?[-+]?[0-9]+ ([-+]?[0-9]+ |$)", " ".join(row) + " ")
 
 
 def circuit(kind, rows):
