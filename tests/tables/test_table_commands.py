@@ -387,7 +387,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_ctrl_c_while_writing_leaves_no_file(command, monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(os, "fsync", lambda _: signal.default_int_handler(signal.SIGINT, None))
     assert "Traceback" not in command("impute pets.partita pets.csv -o filled.csv", status=130)
     assert sorted(os.listdir()) == ["pets.csv", "pets.partita"]
 

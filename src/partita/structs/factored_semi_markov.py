@@ -66,6 +66,7 @@ class FactoredSemiMarkovCRF(Constrainable):
     Parts are segments, (..., N, K, C). The compact form is (..., N): each segment's label at its last token, and -1
     elsewhere.
 
+    >>> import torch
     >>> tokens, pairs_are_good = torch.tensor([[1.0, 0], [1, 0], [0, 1]]), torch.tensor([[0.0, 0], [1, 0]])
     >>> FactoredSemiMarkovCRF(tokens, torch.zeros(2, 2), pairs_are_good).decode()
     tensor([-1,  0,  1])
