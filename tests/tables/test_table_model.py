@@ -15,6 +15,7 @@ from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import partita
 from partita import ImpossibleError, TableModel
+from partita.formats import archive
 from partita.tables import TableWarning
 
 pytestmark = [pytest.mark.host, pytest.mark.filterwarnings("ignore::partita.tables.TableWarning")]
@@ -337,6 +338,14 @@ def test_saving_and_pickling_keep_every_answer(model, tmp_path):
         assert copy.get_params() == model.get_params()
         assert copy.score(pets()) == model.score(pets())
         assert copy.sample(9, "kg>5", 0).equals(model.sample(9, "kg>5", 0))
+
+
+def test_a_file_that_lists_a_value_outside_its_state_is_refused(tmp_path):
+    saved = archive.read(SAVED / "pets.partita", "model")
+    next(own for own in saved.record["config"]["columns"] if own.get("listed"))["listed"][1] = 37558.0
+    archive.write(tmp_path / "other.partita", "model", saved)
+    with pytest.raises(ValueError, match="must make up its state"):
+        partita.load(tmp_path / "other.partita")
 
 
 def test_version_1_of_the_file_still_reads():

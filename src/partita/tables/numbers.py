@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from partita.dense import MISSING
-from partita.tables.columns import Column, Floats, Integers, Operator, present
+from partita.tables.columns import Column, Flags, Floats, Integers, Operator, present
 from partita.tables.histogram import decimals_of, histogram
 
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
@@ -67,8 +67,8 @@ class Numbers(Column):
     def outcomes(self, of_states: Floats) -> pd.DataFrame:
         """The values if there are few, and else intervals that hold their left end."""
         if len(self.listed):
-            is_listed = self.lows == self.listed[self.states]  # a condition may leave only the values between
-            kept = self.totals(self.chances(np.ones(self.size)) * is_listed)
+            # A condition may leave only the values between.
+            kept = self.totals(self.chances(np.ones(self.size)) * self.is_listed)
             return pd.DataFrame(of_states * kept, columns=self.values(self.listed))
         states, first = np.unique(self.states, return_index=True)
         edges = self._edges(np.append(self.lows[first], self.highs[-1] + 1))
@@ -106,12 +106,19 @@ class Numbers(Column):
         return index
 
     @property
+    def is_listed(self) -> Flags:
+        """Of each piece, in a column that lists its values."""
+        flags: Flags = self.lows == self.listed[self.states]
+        return flags
+
+    @property
     def _widths(self) -> Floats:
         return self.highs - self.lows + 1
 
     @cached_property
     def _log_densities(self) -> Floats:
-        return np.log(self.shares / self._widths) + self.decimals * math.log(10)
+        with np.errstate(divide="ignore"):
+            return np.log(self.shares / self._widths) + self.decimals * math.log(10)
 
     @cached_property
     def means(self) -> Floats:

@@ -70,8 +70,10 @@ def _check_steps(column: Numbers) -> None:
     ends = np.stack([column.lows, column.highs], 1).reshape(2 * len(column.states))
     if not np.isfinite(ends).all() or (np.diff(ends) < 0).any():
         raise ValueError(f"the pieces of {column.name!r} must be finite and in order")
-    if column.listed.shape not in [(0,), (column.size,)] or not np.isfinite(column.listed).all():
+    if column.listed.shape not in [(0,), (column.size,)]:
         raise ValueError(f"{column.name!r} must list a value for each state, or for none")
+    if len(column.listed) and not np.allclose(column.totals(column.shares * column.is_listed), 1):
+        raise ValueError(f"each value that {column.name!r} lists must make up its state")
     if isinstance(column, Dates):
         checks.positive("seconds", column.seconds)
         column.values(np.zeros(1))  # which refuses an unknown time zone
