@@ -112,7 +112,7 @@ def test_a_file_cut_after_any_line_is_refused(tmp_path, name):
         ("c only this\n", "empty"),
         ("hello\nworld", "line 1: expected a header"),
         (pickle.dumps(list(range(9))), "binary data"),
-        (gzip.compress(C2D.encode())[:-9], "cut short"),
+        (gzip.compress(C2D.encode(), mtime=0)[:-9], "cut short"),
         ("nnf 1 1\nL 1", "line 1: expected 'nnf NODES EDGES VARIABLES'"),
         ("nnf 1 1 999999999999\nL 1", "past the limit"),
         (C2D.replace("L 3", "L 5"), "line 6: variable 5 is not between 1 and 4"),
