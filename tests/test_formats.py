@@ -123,6 +123,7 @@ def test_a_file_cut_after_any_line_is_refused(tmp_path, name):
         ("nnf 13 2 12\n" + "L 1\n" * 11 + "L 2\nA 1 1", "line 14: .*nothing uses node 10"),
         (PSDD[:-17], "line 6: the weights do not sum to one"),
         ("o 1 1 0", "line 1: .*certified"),
+        ("1 2x 0 0\no 1 0\nt 2 0\n1 2 -3 0\n", "line 1: "),
         (D4.replace("2 4 -2 0", "2 1 -2 0"), "cycle"),
         (D4.replace("2 4 -2 0", "2 9 -2 0"), "line 6: node 9 is not defined"),
         (D4.replace("1 3 -1 3 0", "1 3 -1 3"), "line 8: expected 'PARENT CHILD"),

@@ -82,7 +82,7 @@ def _read(data, folder):
 def _check_records(sheet, rows):
     """Each row is a record of the text, in order, and a note tells of the first records that are no rows."""
     records = _records(sheet.filled([]), sheet.separator)
-    records = records[bool(re.fullmatch("(?i)sep=.?", "".join(records[0]))) :]
+    records = records[bool(re.fullmatch("(?i)sep=.", sheet.separator.join(records[0]))) :]
     names, *rows = rows
     header, places = next((own, places) for own in records if (places := _places(own, names)))
     left_out = 0
@@ -122,7 +122,7 @@ def _places(record, names):
 
 def _means(cell, value):
     if value is None:
-        return cell in cells.MISSING_WORDS | cells.DASHES
+        return cell in cells.MISSING_WORDS | cells.DASHES or bool(re.fullmatch(r"-\s*[^\W\d]+", cell))
     if isinstance(value, datetime.datetime):
         return sorted(map(int, re.findall(r"\d+", cell))) == sorted([abs(value.year), value.month, value.day])
     if isinstance(value, str):

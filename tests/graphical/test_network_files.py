@@ -143,6 +143,17 @@ def test_malformed_files(tmp_path, text, old, new, message):
         read_text(tmp_path, text.replace(old, new))
 
 
+def test_an_open_network_block_swallows_no_variable(tmp_path):
+    first, second = (
+        f"variable {name} {{ type discrete [1] {{ on }}; }}\nprobability ( {name} ) {{ table 1; }}\n"
+        for name in "ab"
+    )
+    with pytest.raises(partita.FormatError, match="line 1: the network block is not closed"):
+        read_text(tmp_path, "network n {\nvariable a { }\n}\n" + second)
+    with pytest.raises(partita.FormatError, match="line 1: "):
+        read_text(tmp_path, "network n {\n" + first + "}\n" + second)
+
+
 def test_a_few_lines_cannot_ask_for_a_huge_table(tmp_path):
     names = [f"v{i}" for i in range(50)]
     variables = "".join(f"variable {name} {{ type discrete [2] {{a, b}}; }}\n" for name in names)

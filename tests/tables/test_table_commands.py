@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import ANY
 
 import numpy as np
 import pandas as pd
@@ -45,7 +46,7 @@ FORMS = {
     "repeated header": CLEAN.replace("0\n", "0\npet,kg,walks\n"),
     "units and a total": CLEAN.replace("walks\n", "walks\n-,kilos,a day\n") + "Total,1027.75,2\n",
     "utf-16": SEMICOLONS.encode("utf-16"),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
 }
 
 
@@ -70,6 +71,7 @@ def test_every_form_reads_alike_and_can_be_filled(tmp_path, form):
     ("content", "dialect", "expected"),
     [
         ("x\n1,5\n\n2,25\n", {}, {"x": [1.5, 2.25]}),
+        ("a,b\r\r\nc,d\r\r\ne,f\r\r\ng h,\r\r\n", {}, {"a": ["c", "e", "g h"], "b": ["d", "f", ANY]}),
         ("zip,n\n01234,1\n20000,2\n", {}, {"zip": ["01234", "20000"], "n": [1, 2]}),
         (",a\n0,x\n", {}, {"column 1": [0], "a": ["x"]}),
         ('a|b|c\n"x;y"|"two\nlines"|"x;y"', {}, {"a": ["x;y"], "b": ["two\nlines"], "c": ["x;y"]}),
@@ -102,7 +104,7 @@ def test_particular_files(tmp_path, content, dialect, expected):
         (b"a\0,b\n1,2\n3,4", "binary data"),
         (b"PK\x03\x04", "workbook"),
         (b"PAR1\x15\x04", "Parquet data is damaged"),
-        (gzip.compress(CLEAN.encode())[:-9], "gzip data is damaged"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "gzip data is damaged"),
     ],
 )
 def test_faults_name_the_line(tmp_path, content, message):

@@ -79,6 +79,8 @@ class _Source(NamedTuple):
         """They follow each other from the header on, and leave nothing out."""
         start = header.start() if (header := HEADER.search(self.text)) else 0
         while block := _BLOCK.match(self.text, start):
+            if block[1].lower() == "network" and not re.fullmatch(_TEXT, block[3]):
+                self.fail(block.start(), "the network block is not closed before the next block")
             yield block
             start = block.end()
         if self.text[start:].strip():

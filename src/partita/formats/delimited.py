@@ -16,7 +16,7 @@ from partita.errors import FormatError
 from partita.formats import cells
 
 _SEPARATORS = "\t;|,"  # the first wins a tie, since the later ones are more often part of a cell
-_DECLARATION = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)  # Excel's
+_DECLARATION = re.compile(r'"?sep=([^"\r\n])"?\s*', re.IGNORECASE)  # Excel's
 _TOTALS = ("total", "totals", "grand total", "sum")
 _SAMPLE = 500  # records, from which the layout is judged
 
@@ -178,7 +178,7 @@ def _end(records: list[Record], first: int) -> int:
     end, width = len(records), len(records[first].filled)
     while width > 1 and end > first + 2 and records[end - 1].filled == [0]:
         end -= 1
-    while end < len(records) and not _is_note(records[end], records[end - 1]):
+    while end < len(records) and not _is_note(*records[end - 2 : end + 1]):
         end += 1
     return end - _ends_in_total(records[first + 1 : end])
 
@@ -189,8 +189,10 @@ def _ends_in_total(rows: list[Record]) -> bool:
     return len(rows) > 2 and (last := next(labels)) in _TOTALS and last not in labels
 
 
-def _is_note(record: Record, previous: Record) -> bool:
-    return len(record.fields) == 1 or (record.start > previous.stop and " " in record.fields[0].strip())
+def _is_note(earlier: Record, previous: Record, record: Record) -> bool:
+    """In a file with a blank line after every row, one more sets a note apart."""
+    is_apart = record.start - previous.stop > previous.start - earlier.stop
+    return len(record.fields) == 1 or (is_apart and " " in record.fields[0].strip())
 
 
 def _names(header: Record, rows: list[Record], source: str) -> dict[int, str]:

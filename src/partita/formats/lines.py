@@ -62,7 +62,10 @@ class Lines:
         return self.letter == ord(letters) if len(letters) == 1 else _table_of(letters).take(self.letter)
 
     def first_data(self) -> int:
-        """The first line that is no comment and whose fields begin with two integers, or are one; else the length."""
+        """The first line that is no comment or title, or else the length.
+
+        Its fields begin with two integers, or are one, or begin with one and end in 0.
+        """
         return _first_data(self.letter, self.start, self.count, self.values)
 
     def begin_with_integer(self) -> Array:
@@ -162,7 +165,8 @@ def _first_data(letter: Array, start: Array, count: Array, values: Array) -> int
     for row in range(len(letter)):
         if count[row] and letter[row] != ord(WORDS) and letter[row] != ord("c"):
             second = start[row] + (count[row] > 1)
-            if min(values[start[row]], values[second]) > _OTHER // 2:
+            is_closed = letter[row] == ord(NUMBERS) and values[start[row] + count[row] - 1] == 0
+            if is_closed or min(values[start[row]], values[second]) > _OTHER // 2:
                 return row
     return len(letter)
 
