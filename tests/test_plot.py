@@ -93,8 +93,8 @@ def test_text_stays_text(draw, tmp_path):
 
 def test_only_smoothing_gates_are_marked(tmp_path):
     def marked(f):
-        boxes = [text.get_bbox_patch() for text in plot.circuit(f).axes[0].texts]
-        return sum(to_hex(box.get_facecolor()) == "#fdae6b" for box in boxes)
+        discs = plot.circuit(f).axes[0].lines
+        return sum(len(own.get_xdata()) for own in discs if to_hex(own.get_markerfacecolor()) == "#fdae6b")
 
     (tmp_path / "a.nnf").write_text("nnf 5 4 2\nL 1\nL -1\nL 2\nA 2 1 2\nO 1 2 0 3\n")
     f = partita.read(tmp_path / "a.nnf")

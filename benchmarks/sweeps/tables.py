@@ -155,7 +155,8 @@ def graph(draw, model, conditions):
     """NetworkX is given the same number of nodes and edges, and need not lay them out."""
     model = model(conditions.pick(3, 7, 70))
     axes = draw(model).axes[0]
-    places = {node: text.get_position() for node, text in enumerate(axes.texts)}
+    discs = {tuple(place) for markers in axes.lines for place in markers.get_xydata()}
+    places = dict(enumerate([*discs, *(text.get_position() for text in axes.texts)]))
     tree = networkx.path_graph(len(places), networkx.DiGraph if draw is plot.network else networkx.Graph)
     pyplot.close(axes.figure)
 

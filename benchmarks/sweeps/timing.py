@@ -33,7 +33,7 @@ class Cell:
 
 
 def _figure(ratio):
-    return f"{ratio:,.{1 if ratio < 10 else 0}f}"
+    return f"{ratio:,.{(ratio < 10) + (ratio < 0.1)}f}"
 
 
 def _cpu_time():

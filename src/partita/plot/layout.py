@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, PathPatch
 from matplotlib.path import Path
 from matplotlib.text import Text
+from matplotlib.textpath import TextPath
 
 from partita.errors import TooLargeError
 from partita.plot.canvas import INK, LITERAL, axes, figure, pitch
@@ -43,7 +44,8 @@ def draw(nodes: Sequence[Node], ax: Axes | None, arrows: bool = False, has_key: 
     width, height = max(3.0, (xs.max() + 1.4) * spacing), _LAYER * (depths.max() + 1.4)
     ax = axes(ax, width, height, heading=_KEY if has_key else 0)
     places = np.stack([xs, depths], 1)
-    boxes = [_box(ax, node, place) for node, place in zip(nodes, places, strict=True)]
+    boxes = {i: _box(ax, node, places[i]) for i, node in enumerate(nodes) if not node.is_round}
+    _discs(ax, [node for node in nodes if node.is_round], places[[node.is_round for node in nodes]])
     edges = np.array([(i, child) for i, node in enumerate(nodes) for child in node.children], int).reshape(
         -1, 2
     )
@@ -60,8 +62,20 @@ def draw(nodes: Sequence[Node], ax: Axes | None, arrows: bool = False, has_key: 
 
 
 def _box(ax: Axes, node: Node, place: np.ndarray) -> Text:
-    box = {"boxstyle": "circle,pad=0.2" if node.is_round else "round,pad=0.25", "fc": node.colour, "ec": INK}
+    box = {"boxstyle": "round,pad=0.25", "fc": node.colour, "ec": INK}
     return ax.text(place[0], place[1], node.text, ha="center", va="center", size=9, bbox=box, **LITERAL)
+
+
+def _discs(ax: Axes, nodes: Sequence[Node], places: np.ndarray) -> None:
+    """Round nodes hold signs, and no names. All alike are one set of markers, since a text is slow to draw."""
+    for sign, colour in sorted({(node.text, node.colour) for node in nodes}):
+        xs, ys = places[[(node.text, node.colour) == (sign, colour) for node in nodes]].T
+        ax.plot(xs, ys, "o", ms=14, mfc=colour, mec=INK)
+        if sign:
+            outline = TextPath((0, 0), sign, usetex=False)
+            middle = outline.get_extents().get_points().mean(0)
+            centred = Path(np.subtract(outline.vertices, middle), outline.codes)
+            ax.plot(xs, ys, ls="", marker=centred, ms=6, color=INK, mew=0)
 
 
 class _Arrow(FancyArrowPatch):

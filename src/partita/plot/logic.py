@@ -50,7 +50,7 @@ def vtree(tree: Vtree, variables: canvas.Names = None, *, ax: Axes | None = None
     default = [f"x{variable + 1}" for variable in range(tree.num_vars)]
     texts = canvas.names("variables", default if variables is None else variables, tree.num_vars)
     nodes = [
-        Node(texts[variable - 1]) if left < 0 else Node(" ", [left, right], PRODUCT, is_round=True)
+        Node(texts[variable - 1]) if left < 0 else Node("", [left, right], PRODUCT, is_round=True)
         for left, right, variable in zip(
             tree.left.tolist(), tree.right.tolist(), tree.variable.tolist(), strict=True
         )
