@@ -14,7 +14,7 @@ from partita.cli.demo import grammar, sentences
 def pictures():
     torch.manual_seed(0)
     words = sentences.SHOWN.split()
-    tagger, parser = sentences.run(random.Random(0)).read(words)
+    tagger, parser = sentences.trained(random.Random(0)).read(words)
     yield "chain", plot.chain(tagger, words, grammar.TAGS)
     yield "arcs", plot.arcs(parser, words)
 

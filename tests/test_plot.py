@@ -1,5 +1,6 @@
 import importlib.util
 import io
+from pathlib import Path
 from xml.etree import ElementTree
 
 import matplotlib
@@ -160,3 +161,11 @@ def test_an_arrow_s_head_is_clear_of_its_box_in_the_first_drawing():
     for file in (first, second):
         figure.savefig(file, format="raw")
     assert first.getvalue() == second.getvalue()
+
+
+def test_the_example_draws_each_of_the_manual_s_pictures(monkeypatch):
+    from pictures import pictures
+
+    monkeypatch.setattr("partita.cli.demo.sentences.STEPS", 1)
+    kept = Path(__file__).parents[1].glob("docs/pictures/*.png")
+    assert {name for name, _ in pictures()} == {path.stem for path in kept}

@@ -37,7 +37,7 @@ class Model(nn.Module):
 
 
 def run(rng: random.Random) -> None:
-    model = _trained(_corpus(rng, TRAINING))
+    model = trained(rng)
     with torch.no_grad():
         words, tags, heads, lengths = _corpus(rng, HELD_OUT)
         decoded = zip(model(words, lengths), (tags, heads), strict=True)
@@ -47,8 +47,8 @@ def run(rng: random.Random) -> None:
         _show(model, SHOWN.split())
 
 
-def _trained(corpus: list[Tensor]) -> Model:
-    model = Model()
+def trained(rng: random.Random) -> Model:
+    corpus, model = _corpus(rng, TRAINING), Model()
     optimizer = torch.optim.Adam(model.parameters(), 0.05)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, STEPS)
     for step in range(STEPS + 1):
