@@ -75,7 +75,7 @@ def _discs(ax: Axes, nodes: Sequence[Node], places: np.ndarray) -> None:
             outline = TextPath((0, 0), sign, usetex=False)
             middle = outline.get_extents().get_points().mean(0)
             centred = Path(np.subtract(outline.vertices, middle), outline.codes)
-            ax.plot(xs, ys, ls="", marker=centred, ms=6, color=INK, mew=0)
+            ax.plot(xs, ys, ls="", marker=centred, ms=6, color=INK, mew=0.3, snap=False)
 
 
 class _Arrow(FancyArrowPatch):
