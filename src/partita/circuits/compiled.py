@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
+from partita import modes
 from partita.circuits.evidence import Evidence
 
 _models: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -24,7 +25,7 @@ def register(model: torch.nn.Module) -> int:
 def applies() -> bool:
     """An exported graph would outlive the model, and under `jvp` the operator would give zeros."""
     # In torch 2.11, `is_exporting()` is true under torch.compile as well.
-    is_transformed = torch.compiler._is_exporting_flag or torch._C._are_functorch_transforms_active()
+    is_transformed = torch.compiler._is_exporting_flag or modes.is_transformed()
     return torch.compiler.is_compiling() and not is_transformed
 
 
